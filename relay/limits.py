@@ -1,0 +1,1 @@
+"""Every ceiling, in one place."""
