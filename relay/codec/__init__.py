@@ -1,0 +1,1 @@
+"""Frames, bundles and the text-safe encoding."""

@@ -1,0 +1,41 @@
+"""Typed records as CBOR arrays, checked field by field on the way in."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from relay import limits
+from relay.codec import cbor
+from relay.errors import Reason, Refusal
+from relay.product import GROUP_SYNTAX, ID_BYTES, Buffer
+
+SITE_ID_BYTES = 12
+
+Count = Annotated[int, Meta(ge=0)]
+Time = Annotated[float, Meta(ge=0, le=2**35)]
+Id = Annotated[bytes, Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
+SiteId = Annotated[bytes, Meta(min_length=SITE_ID_BYTES, max_length=SITE_ID_BYTES)]
+Group = Annotated[str, Meta(pattern=rf"\A{GROUP_SYNTAX}\Z", max_length=limits.GROUP_LENGTH)]
+Name = Annotated[bytes, Meta(max_length=limits.NAME_BYTES)]
+
+T = TypeVar("T")
+
+
+class Record(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    pass
+
+
+def pack(record: Any) -> bytes:
+    return cbor.dumps(msgspec.to_builtins(record, builtin_types=(bytes,)))
+
+
+def unpack(data: Buffer, kind: type[T]) -> T:
+    return convert(cbor.loads(data), kind)
+
+
+def convert(value: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise Refusal(Reason.MALFORMED, f"bad record: {error}") from None

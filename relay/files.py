@@ -1,0 +1,42 @@
+"""Writing files so that they appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Yield a new file that durably takes the place of `path` if the block succeeds."""
+    path = path.resolve()
+    draft = path.with_name(f".relay-{os.urandom(8).hex()}")
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_at(descriptor: int, offset: int, *pieces: bytes | bytearray | memoryview) -> None:
+    written = os.pwritev(descriptor, pieces, offset)
+    if written < sum(map(len, pieces)):
+        # The kernel names the cause of a short write only when asked to write the rest.
+        write_at(descriptor, offset + written, b"".join(pieces)[written:])

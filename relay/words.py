@@ -1,0 +1,99 @@
+"""Sizes, durations, times and addresses as people type and read them."""
+
+import re
+import time
+from functools import lru_cache
+
+from relay.errors import RelayError
+
+DEFAULT_PORT = 7388
+
+_QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]*)\s*")
+_BYTES = {"": 1, "b": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
+_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+(?:%\w+)?)\]|([\w.-]{1,253}))(?::(\d{1,5}))?", re.ASCII)
+
+
+def parse_size(text: str) -> int:
+    match = _QUANTITY.fullmatch(text.lower())
+    if not match or match[2] not in _BYTES:
+        raise RelayError(f"{text!r} is not a size. Write it like 500M or 2GB.")
+    return round(float(match[1]) * _BYTES[match[2]])
+
+
+def parse_duration(text: str) -> float:
+    match = _QUANTITY.fullmatch(text.lower())
+    if not match or (match[2] or "s") not in _SECONDS:
+        raise RelayError(f"{text!r} is not a duration. Write it like 90s, 15m, 1h or 30d.")
+    return float(match[1]) * _SECONDS[match[2] or "s"]
+
+
+def parse_time(text: str) -> float:
+    """Unix seconds for `10m` (ago), `now`, `all`, a date (UTC unless it says otherwise) or Unix seconds."""
+    from datetime import UTC, datetime
+
+    word = text.strip().lower()
+    if word in ("now", "all"):
+        return time.time() if word == "now" else 0.0
+    if match := _QUANTITY.fullmatch(word):
+        if match[2]:
+            return time.time() - parse_duration(word)
+        if not 1e9 <= float(word) < 1e10 and float(word) != 0:
+            raise RelayError(f"{text!r} has no unit. Write it like 10m, 1h or 2027-01-02T08:00.")
+        return float(word)
+    try:
+        moment = datetime.fromisoformat(word.upper())
+    except ValueError:
+        raise RelayError(f"{text!r} is not a time. Write it like 10m, 1h or 2027-01-02T08:00.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text.strip().lower())
+    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536:
+        raise RelayError(f"{text!r} is not an address. Write it like relay.example.edu:7388 or [::1]:7388.")
+    return match[1] or match[2], int(match[3] or DEFAULT_PORT)
+
+
+@lru_cache(10_000)
+def is_loopback(address: str) -> bool:
+    host = parse_address(address)[0]
+    return host in ("localhost", "::1") or re.fullmatch(r"127\.[\d.]+", host) is not None
+
+
+def format_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def format_duration(seconds: float) -> str:
+    for unit in ("d", "h", "min", "s"):
+        if abs(seconds) >= _SECONDS[unit]:
+            return f"{seconds / _SECONDS[unit]:.3g} {unit}"
+    return f"{seconds * 1000:.3g} ms"
+
+
+def format_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """The text with whatever could break a line or steer a terminal written as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
