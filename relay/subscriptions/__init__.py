@@ -1,0 +1,1 @@
+"""Group patterns and subscription files."""

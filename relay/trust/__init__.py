@@ -1,0 +1,1 @@
+"""Keys, passes, invitations and seals."""

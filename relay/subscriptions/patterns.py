@@ -1,0 +1,167 @@
+"""INN's wildmat lists, matched and compared with one automaton.
+
+Each step of each pattern is one bit of an integer, so a group is matched against a whole list in one
+pass, without backtracking. Walking several automata together compares lists exactly.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from relay import limits
+from relay.errors import RelayError
+
+ALPHABET = "xabcdefghijklmnopqrstuvwyz0123456789_+-."  # Examples prefer the letters that come first.
+
+_STAR = "*"
+_SET = r"\[\^?+\]?+[^\]]*\]"
+_STEP = re.compile(rf"\*+|{_SET}|\\.|.", re.DOTALL)
+_ITEM = re.compile(rf"(?:{_SET}|\\.|[^,])+", re.DOTALL)
+
+
+class Pattern(NamedTuple):
+    glob: str
+    wanted: bool
+
+    def __str__(self) -> str:
+        return self.glob if self.wanted else f"!{self.glob}"
+
+
+class Patterns:
+    """A list in which the last pattern that matches a group decides."""
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        self.patterns = tuple(patterns)
+        self.text = ",".join(map(str, self.patterns))
+        self._advancing = dict.fromkeys(ALPHABET, 0)
+        self._stars = self._ends = 0
+        self._index_of_end: dict[int, int] = {}
+        starts, bit = 0, 1
+        for index, pattern in enumerate(self.patterns):
+            starts |= bit
+            for step in _steps(pattern.glob):
+                if step is _STAR:
+                    self._stars |= bit
+                else:
+                    for character in step:
+                        self._advancing[character] |= bit
+                bit <<= 1
+            self._ends |= bit
+            self._index_of_end[bit.bit_length()] = index
+            bit <<= 1
+        self.start = starts | (starts & self._stars) << 1
+        self.decider = lru_cache(limits.CACHED_GROUPS)(self._decider)
+
+    def step(self, state: int, character: str) -> int:
+        state = (state & self._advancing[character]) << 1 | state & self._stars
+        return state | (state & self._stars) << 1
+
+    def last_match(self, state: int) -> int | None:
+        return self._index_of_end.get((state & self._ends).bit_length())
+
+    def accepts(self, state: int) -> bool:
+        index = self.last_match(state)
+        return index is not None and self.patterns[index].wanted
+
+    def _decider(self, group: str) -> int | None:
+        """The index of the pattern that decides about a group."""
+        state = self.start
+        for character in group:
+            if not (state := self.step(state, character)):
+                break
+        return self.last_match(state)
+
+    def __contains__(self, group: str) -> bool:
+        index = self.decider(group)
+        return index is not None and self.patterns[index].wanted
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Patterns) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"Patterns({self.text!r})"
+
+
+Reach: TypeAlias = tuple[Patterns, ...]
+"""The groups that are in every one of these lists."""
+
+
+@lru_cache(1024)
+def parse_patterns(text: str) -> Patterns:
+    return Patterns(split_patterns(text))
+
+
+def split_patterns(text: str) -> list[Pattern]:
+    patterns = []
+    for item in filter(None, map(str.strip, _ITEM.findall(text.lower()))):
+        excluded = item[0] in "!@"
+        pattern = Pattern(item[excluded:].lstrip(), not excluded)
+        if not list(_steps(pattern.glob)):
+            raise RelayError(f"{item!r} has no pattern after it. Write it like '*,!wx.radar.*'.")
+        patterns.append(pattern)
+    return patterns
+
+
+def _steps(glob: str) -> Iterator[str]:
+    """For each step of a pattern, the characters that it takes, or a star."""
+    for step in _STEP.findall(glob):
+        if step[0] == "*":
+            yield _STAR
+        elif step == "?":
+            yield ALPHABET
+        elif step[0] == "[" and len(step) > 1:
+            yield _members(step[1:-1])
+        elif step[-1] in ALPHABET:
+            yield step[-1]
+        elif step == "[":
+            raise RelayError(f"The pattern {glob!r} opens a set with [ and never closes it. Add the ].")
+        else:
+            raise RelayError(
+                f"The pattern {glob!r} has {step[-1]!r} in it, which no group has. "
+                "Use letters, digits, . - _ + and the wildcards * ? [ ], with commas between patterns."
+            )
+
+
+def _members(inside: str) -> str:
+    spans = [(low, high or low) for low, high in re.findall(r"(.)(?:-(.))?", inside.removeprefix("^"))]
+    return "".join(
+        each for each in ALPHABET if any(low <= each <= high for low, high in spans) != inside.startswith("^")
+    )
+
+
+def reaches(reach: Reach, group: str) -> bool:
+    return all(group in patterns for patterns in reach)
+
+
+def covers(wide: Reach, narrow: Reach) -> bool:
+    return example(narrow, outside=wide) is None
+
+
+@lru_cache(8192)
+def example(inside: Reach, outside: Reach | None = None) -> str | None:
+    """A shortest group in one reach and not in the other, or None if there is none.
+
+    Lists too intricate to compare are taken to differ.
+    """
+    lists = inside + (outside or ())
+    split = len(inside)
+    start = (False, tuple(patterns.start for patterns in lists))
+    seen, frontier = {start}, deque([("", start)])
+    while frontier:
+        group, (complete, states) = frontier.popleft()
+        verdicts = [patterns.accepts(state) for patterns, state in zip(lists, states, strict=True)]
+        if complete and all(verdicts[:split]) and (outside is None or not all(verdicts[split:])):
+            return group
+        if len(seen) > limits.PATTERN_STATES:
+            return f"{group}*"
+        for character in ALPHABET if complete else ALPHABET[:-1]:
+            following = tuple(each.step(state, character) for each, state in zip(lists, states, strict=True))
+            if all(following[:split]) and (place := (character != ".", following)) not in seen:
+                seen.add(place)
+                frontier.append((group + character, place))
+    return None

@@ -1,0 +1,84 @@
+"""A subscription: which groups a site or reader wants, which of their products, and how."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from relay.codec.bundle import Columns
+from relay.subscriptions.patterns import Pattern, Patterns
+
+_NOTHING: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """The options on one line of a subscription."""
+
+    names: tuple[Any, ...] = ()
+    """RE2 filters of which a name must match one."""
+    not_names: tuple[Any, ...] = ()
+    max_age: float | None = None
+    on_demand_above: int | None = None
+    urgent: bool = False
+    newest_first: bool = False
+
+    @property
+    def unfiltered(self) -> bool:
+        return not (self.names or self.not_names) and self.max_age is None and self.on_demand_above is None
+
+    def takes_name(self, name: bytes) -> bool:
+        if self.names and not any(pattern.search(name) for pattern in self.names):
+            return False
+        return not any(pattern.search(name) for pattern in self.not_names)
+
+    def filtered(self, columns: Columns) -> frozenset[int]:
+        if not (self.names or self.not_names):
+            return _NOTHING
+        return frozenset(index for index, name in enumerate(columns.names) if not self.takes_name(name))
+
+    def too_old(self, columns: Columns, now: float) -> frozenset[int]:
+        if self.max_age is None:
+            return _NOTHING
+        return frozenset(index for index, made in enumerate(columns.created) if made < now - self.max_age)
+
+    def on_demand(self, columns: Columns) -> frozenset[int]:
+        if self.on_demand_above is None:
+            return _NOTHING
+        return frozenset(index for index, size in enumerate(columns.sizes) if size > self.on_demand_above)
+
+    def unwanted_bodies(self, columns: Columns, now: float) -> frozenset[int]:
+        if self.unfiltered:
+            return _NOTHING
+        return self.filtered(columns) | self.too_old(columns, now) | self.on_demand(columns)
+
+
+class Subscription:
+    """The last pattern that matches a group decides, and its line's options apply."""
+
+    def __init__(self, text: str, lines: Iterable[tuple[Pattern, Terms]]) -> None:
+        self.text = text
+        self._lines = list(lines)
+        self.groups = Patterns(pattern for pattern, _ in self._lines)
+        self.unfiltered_groups = Patterns(
+            Pattern(pattern.glob, pattern.wanted and terms.unfiltered) for pattern, terms in self._lines
+        )
+
+    def terms(self, group: str) -> Terms | None:
+        """How a group is wanted, or None if it is not."""
+        index = self.groups.decider(group)
+        if index is None:
+            return None
+        pattern, terms = self._lines[index]
+        return terms if pattern.wanted else None
+
+    def near_misses(self, groups: Collection[str]) -> Iterator[str]:
+        """A sentence for each pattern that names only a parent of the groups that exist."""
+        for pattern, _ in self._lines:
+            if pattern.wanted and not pattern.glob.endswith("*"):
+                itself, below = Patterns([pattern]), Patterns([Pattern(f"{pattern.glob}.*", True)])
+                child = next((group for group in groups if group in below), None)
+                if child and child not in self.groups and not any(group in itself for group in groups):
+                    yield (
+                        f"'{pattern}' selects nothing: there is no such group, only groups below it "
+                        f"such as {child}. Write '{pattern}.*'."
+                    )

@@ -1,0 +1,108 @@
+"""An invitation: one secret line with which its holder certifies a key of their own."""
+
+import base64
+import os
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay import limits
+from relay.codec.records import pack, unpack
+from relay.errors import RelayError
+from relay.subscriptions.patterns import Patterns, example
+from relay.trust.keys import Key, KeyBytes
+from relay.trust.passes import Chain, Grant, Pass, Role, check_site_name
+from relay.words import format_time
+
+_PREFIX = "relay1-"
+_LONGEST = 256 * limits.KIB
+
+
+@dataclass(frozen=True)
+class Invitation:
+    ticket: Pass
+    key: Key
+    addresses: tuple[str, ...]
+
+    def accept(self, key: Key, now: float) -> Pass:
+        if self.ticket.expires < now:
+            raise RelayError(
+                f"This invitation expired at {format_time(self.ticket.expires)}. Ask "
+                f"{self.ticket.network_name} for a new one."
+            )
+        issued = self.ticket.grants[-1].issued
+        return self.ticket.extended(self.key, Grant(Role.MEMBER, b"", key.public, self.ticket.name, issued))
+
+    def check_readable(self, groups: Patterns) -> None:
+        if example((groups, *self.ticket.read)) is None:
+            rights = " within ".join(repr(patterns.text) for patterns in self.ticket.read)
+            raise RelayError(
+                f"{groups.text!r} selects nothing that this invitation may read, which is {rights}."
+            )
+
+    def __str__(self) -> str:
+        packed = zlib.compress(pack((self.ticket.chain, self.key.seed, self.addresses)))
+        return _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+
+def invite(
+    issuer: Pass,
+    key: Key,
+    name: str,
+    *,
+    read: Patterns,
+    publish: Patterns,
+    addresses: tuple[str, ...],
+    now: float,
+    expires: float,
+    may_invite: bool = False,
+    may_export: bool = False,
+) -> Invitation:
+    for verb, granted, held in (("read", read, issuer.read), ("publish", publish, issuer.publish)):
+        if len(granted.text) > limits.RIGHTS_LENGTH:
+            raise RelayError(f"The --{verb} list is over {limits.RIGHTS_LENGTH} characters. Use wildcards.")
+        if granted.text != "*" and (group := example((granted,), outside=held)):
+            raise RelayError(f"This site may not {verb} {group}, so it cannot grant that. Narrow --{verb}.")
+    if may_export and not issuer.may_export:
+        raise RelayError("This site may not export through gateways, so it cannot grant that.")
+    secret = Key()
+    grant = Grant(
+        Role.INVITATION,
+        b"",
+        secret.public,
+        check_site_name(name),
+        now,
+        expires,
+        read.text,
+        publish.text,
+        may_invite,
+        may_export,
+    )
+    return Invitation(issuer.extended(key, grant), secret, addresses)
+
+
+def load_invitation(argument: str) -> Invitation:
+    """An invitation given as its line, or as a file that holds it."""
+    if os.path.exists(argument):
+        with Path(argument).open(encoding="utf-8-sig", errors="replace") as file:
+            argument = file.read(_LONGEST)
+    text = "".join(line for line in argument.splitlines() if not line.lstrip().startswith("#"))
+    match = re.fullmatch(r"relay(\d+)-(.*)", "".join(text.split()).strip("'\""), re.IGNORECASE)
+    if not match:
+        raise RelayError(
+            f"That is neither an invitation nor a UTF-8 file that holds one. Give the line, starting with "
+            f"{_PREFIX}, that `relay invite` printed."
+        )
+    if match[1] != "1":
+        raise RelayError("This invitation was made by a newer relay. Upgrade this one.")
+    try:
+        unzipper = zlib.decompressobj()
+        packed = unzipper.decompress(base64.urlsafe_b64decode(match[2] + "=="), _LONGEST)
+        chain, seed, addresses = unpack(packed, tuple[Chain, KeyBytes, tuple[str, ...]])
+        invitation = Invitation(Pass(chain), Key(seed), addresses)
+        if unzipper.eof and not unzipper.unused_data and invitation.ticket.key == invitation.key.public:
+            return invitation
+    except (ValueError, zlib.error, RelayError):
+        pass
+    raise RelayError("This invitation is cut short or damaged. Copy its whole line again, and nothing else.")

@@ -1,0 +1,107 @@
+"""One network as one of its members knows it: whose passes hold, and what they have sealed."""
+
+from collections.abc import Iterable
+
+from relay import limits
+from relay.codec.bundle import Bundle, Columns, Header, whole_hash
+from relay.codec.records import Record, pack, unpack
+from relay.errors import Reason, Refusal
+from relay.product import Buffer
+from relay.trust.keys import Key, Purpose, is_signed, message_of
+from relay.trust.passes import Chain, Pass, Role, read_pass
+from relay.words import format_time
+
+_SMALL_BODY = 16 * limits.KIB  # Above this, a digest for each product is as quick to check as one hash.
+
+
+class Revocation(Record):
+    chain: Chain
+    """The pass that is revoked, with all that descend from it."""
+    by: int
+    """Which grant in the chain names the key that signs."""
+
+
+class Network:
+    def __init__(self, key: Key, own: Pass, known: Iterable[Chain] = ()) -> None:
+        self.key = key
+        self.own = own
+        self.id = own.network
+        self.name = own.network_name
+        self.passes = {each.id: each for each in map(read_pass, map(tuple, known))} | {own.id: own}
+        self.revocations: dict[bytes, bytes] = {}
+
+    def read(self, chain: Chain) -> Pass:
+        """The pass of a member, past or present."""
+        member = read_pass(chain)
+        if member.network != self.id or member.role == Role.INVITATION:
+            raise Refusal(Reason.STRANGER, f"{member.name} is not a member of the network {self.name}")
+        return member
+
+    def learn(self, member: Pass) -> bool:
+        """Keep a pass, to check seals with. Say whether it is new."""
+        if member.id in self.passes:
+            return False
+        if len(self.passes) >= limits.KNOWN_PASSES:
+            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.KNOWN_PASSES} passes")
+        self.passes[member.id] = member
+        return True
+
+    def is_revoked(self, member: Pass) -> bool:
+        return not self.revocations.keys().isdisjoint(member.ids)
+
+    def check_standing(self, member: Pass, moment: float) -> None:
+        if self.is_revoked(member):
+            raise Refusal(Reason.REVOKED, f"the pass of {member.name} was revoked; invite it again")
+        if member.expires < moment:
+            raise Refusal(
+                Reason.EXPIRED,
+                f"the pass of {member.name} expired at {format_time(member.expires)}; invite it again",
+            )
+
+    def revoke(self, target: Pass) -> bytes | None:
+        """A signed revocation, or None if this member is not an ancestor of the pass."""
+        if self.own.id not in target.ids[:-1]:
+            return None
+        revocation = Revocation(target.chain, target.ids.index(self.own.id))
+        return self.key.sign(Purpose.REVOCATION, self.id, pack(revocation))
+
+    def learn_revocation(self, signed: bytes) -> Pass | None:
+        """The pass that a revocation strikes, if that is news."""
+        revocation = unpack(message_of(signed), Revocation)
+        target = read_pass(revocation.chain)
+        if self.is_revoked(target):
+            return None
+        signer = target.grants[revocation.by] if 0 <= revocation.by < len(target.grants) - 1 else None
+        if (
+            target.network != self.id
+            or signer is None
+            or signer.role == Role.INVITATION
+            or not is_signed(signed, signer.key, Purpose.REVOCATION, self.id)
+        ):
+            raise Refusal(Reason.NO_RIGHT, f"a revocation of {target.name} is not signed by who invited it")
+        if len(self.revocations) >= limits.REVOCATIONS and revocation.by:
+            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.REVOCATIONS} revocations")
+        self.revocations[target.id] = signed
+        return target
+
+    def seal(self, columns: Columns, bodies: Buffer, first: int, skipped: int, now: float) -> Bundle:
+        count = len(columns.names)
+        whole = whole_hash(bodies) if count > 1 and len(bodies) < count * _SMALL_BODY else b""
+        header = Header(self.own.id, first, skipped, now, whole, columns)
+        return Bundle(self.key.sign(Purpose.SEAL, self.id, pack(header)), bodies, header=header)
+
+    def origin_of(self, bundle: Bundle) -> Pass:
+        """Who a bundle claims to come from."""
+        if origin := self.passes.get(bundle.header.pass_id):
+            return origin
+        raise Refusal(Reason.STRANGER, f"a bundle in {bundle.group} is sealed with an unknown pass")
+
+    def verify(self, bundle: Bundle, moment: float) -> None:
+        """Check that a bundle is authentic, and that its origin's pass held at sealing and at `moment`."""
+        origin = self.origin_of(bundle)
+        if not is_signed(bundle.seal, origin.key, Purpose.SEAL, self.id):
+            raise Refusal(Reason.TAMPERED, f"the seal of a bundle in {bundle.group} is not {origin.name}'s")
+        bundle.check_bodies()
+        self.check_standing(origin, max(moment, bundle.header.sealed))
+        if not origin.may_publish(bundle.group):
+            raise Refusal(Reason.NO_RIGHT, f"{origin.name} may not publish to {bundle.group}")
