@@ -1,0 +1,1 @@
+"""The cyclic queue, its spool and recovery, and the history of what has passed through."""

@@ -1,0 +1,133 @@
+"""What the queue's records say: a bundle as this site holds it, or a chunk of a large product."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, NoReturn, TypeAlias
+
+from msgspec import Struct
+
+from relay.codec import cbor
+from relay.codec.bundle import Bundle, id_at
+from relay.errors import RelayError
+from relay.product import Buffer, Product, decode_name
+from relay.queue.records import Record
+from relay.ranges import Ranges
+
+StreamKey: TypeAlias = tuple[bytes, str]
+"""An origin and a group. Products are numbered, ordered and routed by stream."""
+
+
+class Entry(Struct):
+    bundle: Bundle
+    network: bytes
+    origin: bytes
+    path: bytes
+    """The stamps of the sites that it came through, from the origin to this one."""
+    via: Sequence[str]
+    """The names of the same sites."""
+    lacking: Sequence[int] = ()
+    """Products that are wanted here, and whose bodies nobody supplied."""
+    listed: Sequence[int] = ()
+    """Products that are taken as notices, to be fetched on demand."""
+    hidden: Sequence[int] = ()
+    """Products that are held for this network's peers, and were already shown here through another."""
+    late: bool = False
+    cached: bool = False
+    """A fetched copy. It is not offered onward, and consumers do not see it."""
+    batch: bytes = b""
+    """Identifies the request that published it here, so that a retry changes nothing."""
+    chunks: Sequence[int] = ()
+    """The positions of a large product's chunks."""
+
+    @property
+    def key(self) -> StreamKey:
+        return self.origin, self.bundle.group
+
+    @property
+    def settled(self) -> Ranges:
+        """The numbers that need not be received again."""
+        numbers = Ranges.span(self.bundle.start, self.bundle.end)
+        for index in self.lacking:
+            numbers.remove(self.bundle.first + index, self.bundle.first + index + 1)
+        return numbers
+
+    @property
+    def shown(self) -> Sequence[int]:
+        """The products that consumers see."""
+        if self.cached:
+            return ()
+        if not (self.listed or self.hidden):
+            return self.bundle.present
+        return sorted({*self.bundle.present, *self.listed}.difference(self.hidden))
+
+    def dump(self) -> bytes:
+        rest = [getattr(self, field) for field in self.__struct_fields__[1:]]
+        return cbor.dumps([self.bundle.seal, sorted(self.bundle.absent), *rest])
+
+    @classmethod
+    def load(cls, record: Record) -> "Entry":
+        seal, absent, *rest = cbor.loads(record.meta)
+        return cls(Bundle(seal, record.body, absent), *rest)
+
+    def products(
+        self, indexes: Iterable[int], received: float, content: Callable[[int], Iterable[Buffer]]
+    ) -> Iterator[Product]:
+        """`content` gives the bytes of the product with an index."""
+        columns, absent, via = self.bundle.columns, self.bundle.absent, tuple(self.via)
+        ids = columns.all_ids
+        for index in indexes:
+            product_id = id_at(ids, index).hex()
+            yield Product(
+                product_id,
+                columns.group,
+                decode_name(columns.names[index]),
+                columns.sizes[index],
+                columns.created[index],
+                received,
+                via[0],
+                via,
+                columns.attributes[index] if columns.attributes else {},
+                self.late,
+                index in absent,
+                partial(_not_held, product_id) if index in absent else partial(content, index),
+            )
+
+
+def _not_held(product_id: str) -> NoReturn:
+    raise RelayError(f"Only the notice of {product_id} is here. Get it with `relay fetch {product_id}`.")
+
+
+class ChunkLabel(NamedTuple):
+    network: bytes
+    group: str
+    digest: bytes
+    own: bool
+    number: int
+
+    @classmethod
+    def load(cls, record: Record) -> "ChunkLabel":
+        return cls(*cbor.loads(record.meta))
+
+
+class Query(NamedTuple):
+    """Picks a product by id, or by group, name and time: the newest that was created by then."""
+
+    id: bytes = b""
+    group: str = ""
+    name: bytes = b""
+    time: float = float(2**35)
+    after: float = -1.0
+    """Only a product that was created after this will do."""
+
+    def best_in(self, bundle: Bundle, indexes: Iterable[int]) -> int | None:
+        columns = bundle.columns
+        if self.group not in ("", bundle.group):
+            return None
+        if self.id:
+            return next((index for index in indexes if id_at(columns.all_ids, index) == self.id), None)
+        fitting = [
+            i
+            for i in indexes
+            if columns.names[i] == self.name and self.after < columns.created[i] <= self.time
+        ]
+        return max(fitting, key=lambda index: (columns.created[index], index), default=None)

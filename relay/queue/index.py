@@ -1,0 +1,82 @@
+"""Every stream of every network, and the index from their numbers to positions in the queue."""
+
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from relay import limits
+from relay.queue.entries import StreamKey
+from relay.queue.state import State
+from relay.queue.streams import Stream, fact_key
+
+_ROW = 4  # A stream's serial number, then a bundle's start, end and position.
+
+
+class Index:
+    """Each checkpoint saves the bundles since the last as one page, so reopening reads no records."""
+
+    def __init__(self, state: State) -> None:
+        self.streams: defaultdict[bytes, dict[StreamKey, Stream]] = defaultdict(dict)
+        self._state = state
+        self._changed: dict[Stream, bytes] = {}
+        self._page = array("Q")
+        self._pages: deque[tuple[int, int]] = deque()  # The last position in each, and its length.
+        self._count = 0
+        for network in state.networks():
+            streams = map(Stream.load, state.recall(network, "stream").values())
+            self.streams[network] = {stream.key: stream for stream in streams}
+        self._serial = max((each.serial for each in self._all()), default=0)
+
+    def _all(self) -> list[Stream]:
+        return [stream for streams in self.streams.values() for stream in streams.values()]
+
+    def load_pages(self, tail: int) -> None:
+        by_serial = {stream.serial: stream for stream in self._all()}
+        for saved in self._state.recall(b"", "page").values():
+            page = array("Q", saved)
+            for serial, start, end, position in zip(*[iter(page)] * _ROW, strict=True):
+                if position >= tail and (stream := by_serial.get(serial)):
+                    stream.index(start, end, position)
+            self._count_page(page)
+
+    def _count_page(self, page: "array[int]") -> None:
+        self._pages.append((page[-1], len(page) // _ROW))
+        self._count += len(page) // _ROW
+
+    def touch(self, network: bytes, stream: Stream) -> None:
+        if not stream.serial:
+            self._serial = stream.serial = self._serial + 1
+        self._changed[stream] = network
+
+    def add(self, network: bytes, stream: Stream, start: int, end: int, position: int) -> None:
+        self.touch(network, stream)
+        stream.index(start, end, position)
+        self._page.extend((stream.serial, start, end, position))
+
+    def save(self) -> None:
+        for stream, network in self._changed.items():
+            self._state.remember(network, "stream", fact_key(stream.key), stream.dump())
+        self._changed.clear()
+        if self._page:
+            self._state.remember(b"", "page", self._page[-1].to_bytes(8), self._page.tobytes())
+            self._count_page(self._page)
+            self._page = array("Q")
+
+    def drop_pages(self, tail: int) -> int:
+        """Forget the pages below the tail, and more if there are too many. Say below where that is."""
+        while self._pages and (self._pages[0][0] < tail or self._count > limits.INDEXED_BUNDLES):
+            last, length = self._pages.popleft()
+            self._count -= length
+            self._state.remember(b"", "page", last.to_bytes(8), None)
+            tail = max(tail, last + 1)
+        return tail
+
+    def trim(self, below: int, is_kept: Callable[[int], bool], now: float) -> None:
+        for network, streams in self.streams.items():
+            for stream in list(streams.values()):
+                if stream.positions:
+                    stream.forget(below, is_kept)
+                elif stream.touched < now - limits.STREAM_MEMORY:
+                    del streams[stream.key]
+                    self._changed.pop(stream, None)
+                    self._state.remember(network, "stream", fact_key(stream.key), None)

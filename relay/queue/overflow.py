@@ -1,0 +1,134 @@
+"""Moving what is still needed to the spool before the ring overwrites it, and deleting it afterwards."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from relay import limits
+from relay.errors import Reason
+from relay.queue.entries import ChunkLabel, Entry
+from relay.queue.holds import Hold, lagging_from, owed_from
+from relay.queue.log import Log
+from relay.queue.records import Kind, Record
+from relay.queue.spool import Segment, Spool
+from relay.ranges import ENDLESS
+from relay.reports import Report
+from relay.words import format_size
+
+
+class Claim(NamedTuple):
+    """What decides whether a record is needed. A chunk is needed for as long as its product is."""
+
+    network: bytes
+    group: str
+    digest: bytes = b""
+    own: bool = False
+
+
+class Overflow:
+    def __init__(self, log: Log, ceiling: int, entry_of: Callable[[Claim], int], report: Report) -> None:
+        """`entry_of` gives the position of a chunk's entry: ENDLESS if that is yet to come, -1 if never."""
+        self.holds: dict[bytes, Hold] = {}
+        self.ceiling = ceiling
+        self._log = log
+        self._entry_of = entry_of
+        self._report = report
+        self._claims: dict[Segment, dict[Claim, int]] = {}
+        self._next = 0
+
+    def scan(self) -> Iterator[Record]:
+        """Take stock of the spool at start-up, and yield its records."""
+        for segment in self._log.owed.segments + self._log.lagging.segments:
+            for record in segment.scan():
+                self._note(segment, record)
+                self._next = max(self._next, record.end)
+                yield record
+
+    @property
+    def is_full(self) -> bool:
+        """Whether so much is owed that nothing more may be published."""
+        return self._log.owed.size >= self.ceiling or self._log.owed.count >= limits.SPOOLED_RECORDS
+
+    def clear(self, tail: int, chunk_reach: int, now: float) -> None:
+        """Spool what is needed below `tail`. No chunk lies further than `chunk_reach` behind its entry."""
+        if tail <= self._next:
+            return
+        lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
+        if tail + chunk_reach <= lowest:
+            return
+        # Working ahead makes one sync serve many records.
+        end = min(self._log.ring.head, tail + min(self._log.ring.capacity // 8, 8 * limits.MIB))
+        spool_for = self._needs(now)
+        for record in self._log.records(max(self._next, self._log.ring.tail), end):
+            if spool := spool_for(_claim(record), record.position):
+                self._keep(spool, record.position, now)
+            end = record.end
+        self._log.owed.sync()
+        self._next = end
+
+    def _needs(self, now: float) -> Callable[[Claim, int], Spool | None]:
+        holds = self.holds.values()
+        owed = cache(lambda network, group: owed_from(holds, network, group))
+        lagging = cache(lambda network, group, own: lagging_from(holds, network, group, own, now))
+
+        def spool_for(claim: Claim, position: int) -> Spool | None:
+            if claim.digest:
+                position = self._entry_of(claim)
+            if claim.own and position >= owed(claim.network, claim.group) < ENDLESS:
+                return self._log.owed
+            return self._log.lagging if position >= lagging(claim.network, claim.group, claim.own) else None
+
+        return spool_for
+
+    def _keep(self, spool: Spool, position: int, now: float) -> None:
+        record = self._log.ring.read(position)
+        if not record or position in spool:
+            return
+        try:
+            if spool is self._log.lagging:
+                self._make_room(now)
+            self._note(spool.append(record, self._log.ring.marker, self.ceiling // 16), record)
+        except OSError as error:
+            if spool is self._log.owed:
+                raise
+            self._report(Reason.DISK, f"cannot spool for slow consumers: {error.strerror}", 1)
+
+    def _make_room(self, now: float) -> None:
+        lagging = self._log.lagging
+        while lagging.segments and (
+            lagging.size + self._log.owed.size > self.ceiling
+            or lagging.count > limits.SPOOLED_RECORDS
+            or shutil.disk_usage(lagging.directory).free < limits.DISK_RESERVE
+        ):
+            oldest = lagging.segments[0]
+            waiting = (hold for hold in self.holds.values() if hold.is_waited_for(now))
+            if slowest := min(waiting, key=lambda hold: hold.position, default=None):
+                detail = (
+                    f"the spool is full, so {format_size(oldest.size)} kept for {slowest.name} is dropped"
+                )
+                self._report(Reason.SPOOL_FULL, detail, 1)
+            self._delete(lagging, oldest)
+
+    def _note(self, segment: Segment, record: Record) -> None:
+        self._claims.setdefault(segment, {})[_claim(record)] = record.position
+
+    def release(self, now: float) -> None:
+        """Delete the segments that nobody needs any more."""
+        spool_for = self._needs(now)
+        for spool in (self._log.owed, self._log.lagging):
+            for segment in list(spool.segments):
+                if not any(spool_for(*claim) for claim in self._claims.get(segment, {}).items()):
+                    self._delete(spool, segment)
+
+    def _delete(self, spool: Spool, segment: Segment) -> None:
+        spool.delete(segment)
+        self._claims.pop(segment, None)
+
+
+def _claim(record: Record) -> Claim:
+    if record.kind == Kind.CHUNK:
+        return Claim(*ChunkLabel.load(record)[:4])
+    if record.kind == Kind.ENTRY and not (entry := Entry.load(record)).cached:
+        return Claim(entry.network, entry.bundle.group, own=bool(entry.batch))
+    return Claim(b"", "")

@@ -1,0 +1,111 @@
+"""Opening a queue as a crash may have left it.
+
+Only the ring is written as products arrive. All else is a checkpoint, plus the records after it.
+
+| What was left                      | What is done                                                  |
+|------------------------------------|---------------------------------------------------------------|
+| Whole records after the checkpoint | They are applied again                                        |
+| A torn record, never synced        | The queue ends before it: nothing after it was acknowledged   |
+| A damaged record that was synced   | It is skipped and reported                                    |
+| A missing or damaged ring          | It is set aside, and an empty one continues at the same place |
+| A missing or damaged state         | It is set aside, and rebuilt from all the records             |
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct, convert, field
+
+from relay import limits
+from relay.errors import DamagedError, Reason, RelayError
+from relay.queue.log import RING_FILE, STATE_FILE, Log
+from relay.queue.records import Record
+from relay.queue.ring import Ring
+from relay.queue.state import State
+from relay.reports import Report
+from relay.words import format_size
+
+_FIRST_EPOCH = 1_577_836_800  # Epochs are seconds since 2020, so a site that lost its state still moves on.
+
+
+class Checkpoint(Struct):
+    marker: bytes = b""
+    """Of the ring that it describes."""
+    secret: bytes = field(default_factory=lambda: os.urandom(16))
+    position: int = 0
+    epoch: int = 0
+    past_epochs: list[tuple[int, int]] = []
+    """Each with the position at which it was found to end."""
+    clean: bool = False
+    ids: int = 0
+    names: int = 0
+    ordinal: int = 0
+    latest: float = 0.0
+    chunk_reach: int = 0
+
+    def begin_epoch(self, head: int, now: float) -> None:
+        """After a crash, positions and product numbers that others have seen may be used again."""
+        ended = [*self.past_epochs, (self.epoch, head)][-limits.EPOCHS :]
+        self.past_epochs = [(epoch, min(end, head)) for epoch, end in ended]
+        self.epoch = max(self.epoch + 1, min(int(now) - _FIRST_EPOCH, 2**30))
+
+
+def open_state(directory: Path, report: Report) -> tuple[State, Checkpoint]:
+    try:
+        state = State(directory / STATE_FILE)
+    except DamagedError as error:
+        for path in list(directory.glob(f"{STATE_FILE}*")):
+            path.replace(directory / f"damaged-{path.name}")
+        report(Reason.DAMAGED, f"{error} It was set aside, and is rebuilt from the queue", 1)
+        state = State(directory / STATE_FILE)
+    return state, convert(state.recall(b"", "checkpoint").get(b"", {}), Checkpoint, builtin_types=(bytes,))
+
+
+def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Report) -> Log:
+    path = directory / RING_FILE
+    try:
+        log = Log(directory, writable=True)
+    except (FileNotFoundError, DamagedError) as error:
+        if isinstance(error, DamagedError):
+            path.replace(directory / f"damaged-{RING_FILE}")
+        if checkpoint.marker:
+            report(Reason.DAMAGED, f"{path} was missing or damaged, so an empty queue replaces it", 1)
+        Ring.create(path, capacity)
+        log = Log(directory, writable=True)
+    if log.ring.capacity != capacity:
+        held = log.ring.capacity
+        log.close()
+        raise RelayError(
+            f"queue_size is {format_size(capacity)}, but {path} was made for {held} bytes. "
+            "Set it back, or delete that file to start with an empty queue."
+        )
+    if checkpoint.marker not in (b"", log.ring.marker):
+        log.ring.restart_at(checkpoint.position, tail=checkpoint.position)
+        checkpoint.clean = False
+    return log
+
+
+def unapplied_records(ring: Ring, checkpoint: Checkpoint, report: Report) -> Iterator[Record]:
+    """The whole records after the checkpoint. The ring is then set to continue where they end."""
+    position = checkpoint.position
+    if not checkpoint.marker:
+        oldest = ring.seek(0)
+        position = oldest.position if oldest else ring.head
+    while True:
+        record = ring.read(position)
+        # A record from an earlier epoch lies beyond what an earlier recovery found to be the end.
+        if record and record.epoch >= checkpoint.epoch:
+            checkpoint.epoch = record.epoch
+            yield record
+            position = record.end
+        elif position < ring.synced:
+            following = ring.seek(position + 1)
+            resume = min(following.position if following else ring.synced, ring.synced)
+            report(
+                Reason.DAMAGED, f"{format_size(resume - position)} of the queue is damaged and was skipped", 1
+            )
+            position = resume
+        else:
+            ring.restart_at(position, ring.tail)
+            return

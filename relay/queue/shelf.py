@@ -1,0 +1,130 @@
+"""One network's share of the queue, in the shape that the peer logic asks for."""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
+from typing import Any
+
+from relay.codec.bundle import Bundle, Columns
+from relay.errors import Reason
+from relay.product import Buffer
+from relay.queue.entries import ChunkLabel, Entry, Query
+from relay.queue.holds import Hold
+from relay.queue.ids import Seen, repeats
+from relay.queue.records import Kind, Record
+from relay.queue.store import Mark, Store
+from relay.queue.streams import Stream
+from relay.queue.writer import Queue
+
+
+class Shelf(Store):
+    def __init__(self, queue: Queue, network: bytes) -> None:
+        self.queue = queue
+        self.network = network
+        self.streams = queue.index.streams[network]
+        self.largest = min(self.largest, queue.ring.capacity * 9 // 10)
+        self._chunks_of = lru_cache(16)(self._read_chunk_list)
+        self._newest: tuple[int, Entry] | None = None
+
+    def save(self, stream: Stream) -> None:
+        self.queue.index.touch(self.network, stream)
+
+    def recall(self, kind: str) -> dict[bytes, Any]:
+        return self.queue.state.recall(self.network, kind)
+
+    def remember(self, kind: str, key: bytes, value: Any, *, promptly: bool = False) -> None:
+        self.queue.remember(self.network, kind, key, value, promptly=promptly)
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        self.queue.when_durable(callback)
+
+    def duplicates(self, seen: Seen, origin: bytes, bundle: Bundle) -> set[int]:
+        return self.queue.ids.duplicates(seen, self.network, origin, bundle)
+
+    def commit(self, entry: Entry) -> None:
+        bundle = entry.bundle
+        if bundle.large and not bundle.absent:
+            held = self.queue.unfinished.positions(self.network, bundle.columns.digests)
+            entry.chunks = [held[number] for number in range(bundle.columns.chunk_count)]
+        entry.hidden = sorted(self._shown_through_other_networks(entry))
+        position = self.queue.ring.head
+        self.queue.commit(entry)
+        self._newest = position, entry
+
+    def _shown_through_other_networks(self, entry: Entry) -> set[int]:
+        bundle, shown = entry.bundle, set()
+        for network, streams in self.queue.index.streams.items():
+            if network != self.network and streams:
+                for index, earlier in self.queue.ids.find(
+                    Seen.PRODUCT, network, bundle.group, bundle.columns.all_ids
+                ).items():
+                    if repeats(earlier._replace(source=b""), entry.origin, bundle):
+                        shown.add(index)
+        return shown
+
+    def chunks_held(self, columns: Columns) -> Collection[int]:
+        held, tail = self.queue.unfinished.positions(self.network, columns.digests), self.queue.ring.tail
+        return [
+            number for number, position in held.items() if position >= tail or self.queue.is_spooled(position)
+        ]
+
+    def put_chunk(self, columns: Columns, number: int, chunk: Buffer, *, own: bool = False) -> None:
+        self.queue.put_chunk(ChunkLabel(self.network, columns.group, columns.digests, own, number), chunk)
+
+    @property
+    def mark(self) -> Mark:
+        return self.queue.current.epoch, self.queue.ring.head
+
+    def position_of(self, mark: Mark) -> int | None:
+        end = dict([*self.queue.current.past_epochs, self.mark]).get(mark[0])
+        return None if end is None else min(mark[1], end)
+
+    def position_at(self, moment: float) -> int:
+        return self.queue.log.position_at(moment)
+
+    def entry(self, position: int) -> Entry | None:
+        if self._newest and self._newest[0] == position:
+            return self._newest[1]
+        record = self._read(position)
+        entry = Entry.load(record) if record else None
+        return entry if entry and self.queue.log.is_whole(entry) else None
+
+    def _read(self, position: int) -> Record | None:
+        record = self.queue.log.read(position)
+        if not record and position >= self.queue.ring.tail:
+            self.queue.report(Reason.DAMAGED, f"the record at position {position} of the queue is damaged", 1)
+        return record
+
+    def chunk(self, group: str, digest: bytes, number: int) -> Buffer | None:
+        position = self.queue.unfinished.positions(self.network, digest).get(number)
+        if position is None:
+            at = self.queue.ids.position(Seen.CHUNKED, self.network, group, digest)
+            chunks = [] if at is None else self._chunks_of(at)
+            position = chunks[number] if number < len(chunks) else None
+        record = None if position is None else self._read(position)
+        # The label is checked because the group is the asker's word, and its rights go by group.
+        return record.body if record and ChunkLabel.load(record).group == group else None
+
+    def _read_chunk_list(self, position: int) -> list[int]:
+        record = self.queue.log.read(position, with_body=False)
+        return list(Entry.load(record).chunks) if record and record.kind == Kind.ENTRY else []
+
+    def search(self, query: Query, may_read: Callable[[str], bool]) -> tuple[Entry, int] | None:
+        log = self.queue.log
+        positions: Iterable[int] = log.positions_of(query.id)
+        if not query.id:
+            streams = [stream for (_, group), stream in self.streams.items() if group == query.group]
+            positions = sorted(
+                (position for stream in streams for position in stream.positions), reverse=True
+            )
+        found = log.search(
+            query, positions, lambda entry: entry.network == self.network and may_read(entry.bundle.group)
+        )
+        entry = found and (self.entry(found.record.position) if found.held else found.entry)
+        return (entry, found.place) if found and entry else None
+
+    @property
+    def holds(self) -> dict[bytes, Hold]:
+        return self.queue.overflow.holds
+
+    def hold(self, key: bytes, hold: Hold | None, *, promptly: bool = False) -> None:
+        self.queue.hold(key, hold, promptly=promptly)

@@ -1,0 +1,115 @@
+"""What is known of one stream: the numbers seen and missed, and where its bundles lie."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from relay import limits
+from relay.codec.bundle import EPOCH_SHIFT
+from relay.queue.entries import Entry, StreamKey
+from relay.ranges import Ranges
+
+_column = partial(array, "Q")
+
+
+@dataclass(slots=True, eq=False)
+class Stream:
+    key: StreamKey
+    serial: int = 0
+    seen: Ranges = field(default_factory=Ranges)
+    missed: Ranges = field(default_factory=Ranges)
+    next: int = 0
+    """The number that follows in order, or 0 before the first bundle."""
+    created: float = 0.0
+    """When the product before `next` was made."""
+    touched: float = 0.0
+    born: int = -1
+    """The position of its first record. Then come those of the last, and the last that was out of order."""
+    last: int = -1
+    last_late: int = -1
+    starts: "array[int]" = field(default_factory=_column)
+    ends: "array[int]" = field(default_factory=_column)
+    positions: "array[int]" = field(default_factory=_column)
+
+    def settle(self, entry: Entry, now: float) -> None:
+        settled = entry.settled
+        self.seen |= settled
+        self.missed -= settled
+        self.touched = now
+        if entry.bundle.end > self.next:
+            self.next, self.created = entry.bundle.end, entry.bundle.columns.created[-1]
+        while len(self.seen) > limits.STREAM_RANGES:
+            self.seen.add(*self.seen.bounds[1:3])
+
+    def give_up(self, numbers: Ranges, now: float) -> None:
+        self.missed |= numbers
+        self.touched = now
+        del self.missed.bounds[: -2 * limits.STREAM_RANGES]
+
+    def index(self, start: int, end: int, position: int) -> None:
+        place = bisect_right(self.ends, end)
+        if place < len(self.ends):
+            self.last_late = max(self.last_late, position)
+        self.starts.insert(place, start)
+        self.ends.insert(place, end)
+        self.positions.insert(place, position)
+        self.born = position if self.born < 0 else self.born
+        self.last = max(self.last, position)
+
+    def forget(self, below: int, is_kept: Callable[[int], bool]) -> None:
+        """Drop the bundles below a position from the index, except those that are kept elsewhere."""
+        old = len(self.positions) if self.last_late >= below else bisect_left(self.positions, below)
+        kept = [
+            i for i, position in enumerate(self.positions[:old]) if position >= below or is_kept(position)
+        ]
+        if len(kept) < old:
+            for column in (self.starts, self.ends, self.positions):
+                column[:old] = array("Q", [column[i] for i in kept])
+
+    def bundles(self, start: int, end: int, *, newest_first: bool = False) -> Iterator[tuple[int, int, int]]:
+        """The start, end and position of each bundle that has some of these numbers."""
+        low, high = bisect_right(self.ends, start), bisect_left(self.ends, end)
+        while high < len(self.ends) and self.starts[high] < end:
+            high += 1
+        for place in reversed(range(low, high)) if newest_first else range(low, high):
+            yield self.starts[place], self.ends[place], self.positions[place]
+
+    def since(self, position: int, *, including_lost: bool) -> Ranges:
+        """The numbers that arrived at or after a position.
+
+        With `including_lost`, a stream that began after it also counts what has left the queue since.
+        """
+        if self.last < position:
+            return Ranges()
+        if including_lost and self.born >= position:
+            return Ranges(self.seen.bounds)
+        if self.last_late < position:
+            place = bisect_left(self.positions, position)
+        else:
+            place = next(
+                (i for i, each in enumerate(self.positions) if each >= position), len(self.positions)
+            )
+        if place < len(self.positions):
+            return self.seen.within(self.starts[place], self.next)
+        return self.seen.within(self.next - including_lost, self.next)
+
+    def dump(self) -> list[Any]:
+        numbers = [list(self.seen.bounds), list(self.missed.bounds), self.next]
+        return [*self.key, self.serial, *numbers, self.created, self.touched, self.born, self.last]
+
+    @classmethod
+    def load(cls, dumped: list[Any]) -> "Stream":
+        origin, group, serial, seen, missed, *rest = dumped
+        return cls((origin, group), serial, Ranges(seen), Ranges(missed), *rest)
+
+
+def fact_key(key: StreamKey) -> bytes:
+    return key[0] + key[1].encode()
+
+
+def count_products(numbers: Ranges) -> int:
+    """How many products the numbers are known to stand for. Where an epoch ended is not known."""
+    return sum(end - max(start, end >> EPOCH_SHIFT << EPOCH_SHIFT) for start, end in numbers)

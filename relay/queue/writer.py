@@ -1,0 +1,234 @@
+"""The one writer of a site's queue: it appends, keeps what is derived from the records, and checkpoints."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from relay import limits
+from relay.codec import cbor
+from relay.errors import Reason
+from relay.product import Buffer
+from relay.queue import records, recovery
+from relay.queue.entries import ChunkLabel, Entry
+from relay.queue.history import History
+from relay.queue.holds import Hold
+from relay.queue.ids import SIGHTING_BYTES, Ids, Seen
+from relay.queue.index import Index
+from relay.queue.log import IDS_FILE
+from relay.queue.names import Names
+from relay.queue.overflow import Claim, Overflow
+from relay.queue.records import Kind, Record
+from relay.queue.streams import Stream
+from relay.queue.unfinished import Unfinished
+from relay.ranges import ENDLESS
+from relay.reports import Report
+
+
+class _Saving(NamedTuple):
+    written: Future[None]
+    checkpoint: recovery.Checkpoint
+    callbacks: list[Callable[[], None]]
+
+
+class Queue:
+    """The caller holds the site's lock, and calls `maintain` a few times a second."""
+
+    def __init__(self, directory: Path, site: bytes, capacity: int, spool_bytes: int, report: Report) -> None:
+        now = time.time()
+        self.site = site
+        self.report = report
+        self.state, self.current = recovery.open_state(directory, report)
+        self.log = recovery.open_log(directory, capacity, self.current, report)
+        self.ring = self.log.ring
+        secret = self.current.secret
+        self.ids = Ids(
+            History(directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES, secret, self.current.ids)
+        )
+        self.names = Names(directory, secret, self.current.names)
+        self.index = Index(self.state)
+        self.unfinished = Unfinished(self.state, now)
+        self.overflow = Overflow(self.log, spool_bytes, self._entry_of, report)
+        self.on_append: Callable[[], None] = lambda: None
+        self._callbacks: list[Callable[[], None]] = []
+        self._saving: deque[_Saving] = deque()
+        self._saved = self._begun = replace(self.current)
+        self._begun_at = time.monotonic()
+        self._recover(now)
+
+    def _recover(self, now: float) -> None:
+        for record in self.overflow.scan():
+            if record.kind == Kind.ENTRY and record.position < self.ring.tail:
+                entry = Entry.load(record)
+                if not entry.cached:
+                    self._stream(entry).index(entry.bundle.start, entry.bundle.end, record.position)
+        self.index.load_pages(self.ring.tail)
+        for record in recovery.unapplied_records(self.ring, self.current, self.report):
+            self._reapply(record)
+        self.overflow.holds = {
+            key: Hold.load(hold, now) for key, hold in self.state.recall(b"", "hold").items()
+        }
+        if not self.current.clean:
+            self.current.begin_epoch(self.ring.head, now)
+        self.current.clean, self.current.marker = False, self.ring.marker
+        self.ring.publish_counts(self.ids.history.count, self.current.ordinal)
+        self.checkpoint()
+
+    def _reapply(self, record: Record) -> None:
+        self.current.latest, self.current.ordinal = record.latest, record.ordinal
+        if record.kind == Kind.ENTRY:
+            self._apply(Entry.load(record), record.position, record.received)
+        elif record.kind == Kind.CHUNK:
+            label = ChunkLabel.load(record)
+            self.unfinished.add(label.network, label.digest, label.number, record.position, time.time())
+        else:
+            self.state.remember(*cbor.loads(record.meta))
+
+    def commit(self, entry: Entry) -> None:
+        self.ids.history.reserve(entry.bundle.count + 2)
+        if self._follows_names(entry):
+            self.names.history.reserve(entry.bundle.count)
+        now = time.time()
+        self._apply(entry, self._append(Kind.ENTRY, entry.dump(), entry.bundle.bodies, now), now)
+        self.on_append()
+
+    def _apply(self, entry: Entry, position: int, now: float) -> None:
+        bundle = entry.bundle
+        self.ids.add(entry, position)
+        if self._follows_names(entry):
+            self.names.add(entry)
+        if entry.chunks:
+            self.unfinished.finish(entry.network, bundle.columns.digests)
+            self.current.chunk_reach = max(self.current.chunk_reach, position - min(entry.chunks))
+        if not entry.cached:
+            stream = self._stream(entry)
+            stream.settle(entry, now)
+            self.index.add(entry.network, stream, bundle.start, bundle.end, position)
+            self.current.ordinal += len(entry.shown)
+        self.ring.publish_counts(self.ids.history.count, self.current.ordinal)
+
+    def _stream(self, entry: Entry) -> Stream:
+        streams = self.index.streams[entry.network]
+        return streams.get(entry.key) or streams.setdefault(entry.key, Stream(entry.key))
+
+    def _follows_names(self, entry: Entry) -> bool:
+        """The last product of a name matters only in groups that this site publishes to."""
+        publishes = entry.batch or (self.site, entry.bundle.group) in self.index.streams[entry.network]
+        return bool(publishes) and not (entry.late or entry.cached)
+
+    def put_chunk(self, label: ChunkLabel, chunk: Buffer) -> None:
+        now = time.time()
+        position = self._append(Kind.CHUNK, cbor.dumps(label), chunk, now)
+        self.unfinished.add(label.network, label.digest, label.number, position, now)
+
+    def remember(self, network: bytes, kind: str, key: bytes, value: Any, *, promptly: bool = False) -> None:
+        if promptly:
+            self._append(Kind.FACT, cbor.dumps([network, kind, key, value]), b"", time.time())
+        self.state.remember(network, kind, key, value)
+
+    def hold(self, key: bytes, hold: Hold | None, *, promptly: bool = False) -> None:
+        if hold:
+            self.overflow.holds[key] = hold
+        else:
+            self.overflow.holds.pop(key, None)
+        self.remember(b"", "hold", key, hold and hold.dump(), promptly=promptly)
+
+    def _append(self, kind: Kind, meta: bytes, body: Buffer, now: float) -> int:
+        ring, current = self.ring, self.current
+        tail = ring.tail_after(records.HEADER_BYTES + len(meta) + len(body))
+        if self._unsaved_share(self._saved, tail) > 0.75:
+            self._collect(wait=True)
+            if self._unsaved_share(self._saved, tail) > 0.75:
+                self.checkpoint()
+        elif self._unsaved_share(self._begun, tail) > 0.5:
+            self._begin_checkpoint()
+        self.overflow.clear(tail, ENDLESS if self.unfinished else current.chunk_reach, now)
+        current.latest = max(current.latest, now)
+        position = ring.head
+        fields = kind, current.epoch, current.ordinal, now, current.latest
+        ring.append(records.encode_start(ring.marker, position, meta, body, *fields), body)
+        return position
+
+    def _unsaved_share(self, checkpoint: recovery.Checkpoint, tail: int) -> float:
+        """How near the writer is to overwriting what recovery from a checkpoint would need."""
+        ids, names = self.ids.history, self.names.history
+        return max(
+            (tail - checkpoint.position) / self.ring.capacity + 1,
+            (ids.count - checkpoint.ids) / ids.slack,
+            (names.count - checkpoint.names) / names.slack,
+        )
+
+    def _entry_of(self, claim: Claim) -> int:
+        if self.unfinished.positions(claim.network, claim.digest):
+            return ENDLESS
+        position = self.ids.position(Seen.CHUNKED, claim.network, claim.group, claim.digest)
+        return -1 if position is None else position
+
+    def is_spooled(self, position: int) -> bool:
+        return position in self.log.owed or position in self.log.lagging
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+
+    def maintain(self) -> None:
+        try:
+            self._collect(wait=False)
+            if not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL:
+                self._tidy(time.time())
+                self._begin_checkpoint()
+        except OSError as error:
+            self.report(Reason.DISK, f"cannot save the queue's state: {error.strerror or error}", 1)
+
+    def _tidy(self, now: float) -> None:
+        for key in [key for key, hold in self.overflow.holds.items() if hold.is_forgotten(now)]:
+            self.hold(key, None)
+        indexed_from = self.index.drop_pages(self.ring.tail)
+        self.overflow.clear(indexed_from, self.current.chunk_reach, now)
+        self.overflow.release(now)
+        self.index.trim(indexed_from, self.is_spooled, now)
+
+    def checkpoint(self) -> None:
+        self._begin_checkpoint()
+        self._collect(wait=True)
+
+    def _begin_checkpoint(self) -> None:
+        current = self.current
+        current.position, current.ids, current.names = (
+            self.ring.head,
+            self.ids.history.count,
+            self.names.history.count,
+        )
+        self.index.save()
+        self.unfinished.save(time.time())
+        self._begun, self._begun_at = replace(current), time.monotonic()
+        if self.state.changed or self._callbacks or self._begun != self._saved:
+            self.state.remember(b"", "checkpoint", b"", asdict(current))
+            self._saving.append(_Saving(self.state.checkpoint(self._sync), self._begun, self._callbacks))
+            self._callbacks = []
+
+    def _sync(self) -> None:
+        self.ring.sync()
+        self.ids.history.sync()
+        self.names.history.sync()
+
+    def _collect(self, *, wait: bool) -> None:
+        while self._saving and (wait or self._saving[0].written.done()):
+            written, checkpoint, callbacks = self._saving.popleft()
+            if error := written.exception():
+                self._callbacks += callbacks
+                raise error
+            self._saved = checkpoint
+            for callback in callbacks:
+                callback()
+
+    def close(self) -> None:
+        self.current.clean = True
+        try:
+            self.checkpoint()
+        finally:
+            for part in (self.state, self.ids.history, self.names.history, self.log):
+                part.close()
