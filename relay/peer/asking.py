@@ -1,0 +1,160 @@
+"""Who has offered the outstanding numbers of one stream, and who has been asked for them."""
+
+from collections import deque
+
+from relay import limits
+from relay.errors import Reason, Refusal
+from relay.peer.context import Context
+from relay.peer.messages import Cancel, Want
+from relay.peer.routing import Routing
+from relay.peer.source import Source
+from relay.queue.entries import StreamKey
+from relay.ranges import Ranges
+from relay.subscriptions.subscription import Terms
+
+_REMEMBERED_OFFERS = 32
+
+
+class Asking:
+    def __init__(self, context: Context, routing: Routing, key: StreamKey, terms: Terms) -> None:
+        self.offers: dict[Source, Ranges] = {}
+        self.asked: dict[Source, Ranges] = {}
+        self.progress_at = context.clock.now
+        self._context = context
+        self._clock = context.clock
+        self._routing = routing
+        self._key = key
+        self._patience = limits.URGENT_PATIENCE if terms.urgent else limits.PATIENCE
+        self._asked_at: dict[Source, float] = {}
+        self._offered_at: deque[tuple[int, float]] = deque()  # When the numbers below each end were offered.
+
+    def offered(self) -> Ranges:
+        numbers = Ranges()
+        for offer in self.offers.values():
+            numbers |= offer
+        return numbers
+
+    def note_offer(self, source: Source, numbers: Ranges) -> None:
+        if source not in self.offers:
+            if len(source.offered) >= limits.OPEN_STREAMS:
+                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {limits.OPEN_STREAMS} streams at once")
+            self.offers[source] = Ranges()
+            source.offered[self._key] = None
+        self.offers[source] |= numbers
+        del self.offers[source].bounds[4 * limits.STREAM_RANGES :]
+        if not self._offered_at or numbers.end > self._offered_at[-1][0]:
+            if len(self._offered_at) == _REMEMBERED_OFFERS:
+                self._offered_at.pop()
+            self._offered_at.append((numbers.end, self._clock.now))
+
+    def note_coming(self, source: Source, numbers: Ranges) -> None:
+        """A link is about to push these. Stop it where another has been asked already."""
+        for other, asked in self.asked.items():
+            if other is not source and (twice := numbers & asked):
+                source.link.send_numbers(Cancel, self._key, twice)
+                numbers = numbers - twice
+        if numbers:
+            self._count_on(source, numbers)
+
+    def withdraw(self, source: Source, numbers: Ranges) -> None:
+        if source in self.offers:
+            self.offers[source] -= numbers
+        self.unask(source, numbers)
+
+    def unask(self, source: Source, numbers: Ranges) -> None:
+        if source in self.asked:
+            self.asked[source] -= numbers
+
+    def trim(self, expected: Ranges, needed: Ranges) -> None:
+        """Forget the offers and requests that no longer matter."""
+        for source, offer in list(self.offers.items()):
+            self.offers[source] = offer & expected
+            if not self.offers[source]:
+                del self.offers[source], source.offered[self._key]
+        for source, asked in list(self.asked.items()):
+            self.asked[source] = asked & needed
+            if not self.asked[source]:
+                self._release(source)
+
+    def cancel(self, numbers: Ranges, pusher: Source) -> None:
+        """Call off these numbers, whether they were asked for or are being pushed."""
+        for source in dict.fromkeys([pusher, *self.asked]):
+            source.link.send_numbers(Cancel, self._key, numbers)
+            self.unask(source, numbers)
+
+    def ask(self, needed: Ranges, live_from: int | None) -> float:
+        """Ask for what nobody is sending, and say how soon to look again.
+
+        Numbers from `live_from` on may still be pushed. The link that must be asked for them is promoted.
+        """
+        for source in list(self.asked):
+            self._reconsider(source)
+        unasked = Ranges(needed.bounds)
+        for asked in self.asked.values():
+            unasked -= asked
+        delay = limits.SLOW_SUPPLIER
+        for source in sorted(self.offers, key=self._rank) if unasked else ():
+            if numbers := unasked & self.offers[source]:
+                live = live_from is not None and numbers.end > live_from
+                if live and (wait := self._push_wait(source, numbers.start)) > 0:
+                    delay = min(delay, wait)
+                    continue
+                self._want(source, numbers, promote=live)
+                unasked -= numbers
+        return delay
+
+    def _rank(self, source: Source) -> tuple[bool, bool, bool, bool, float]:
+        supplies, pushes = source.link.supplies(self._key), source.routes.pushes(self._key)
+        return source.is_stalled, not supplies, source not in self.asked, not pushes, source.link.round_trip
+
+    def _push_wait(self, source: Source, number: int) -> float:
+        """How much longer another link has to push a number that this one has announced."""
+        if source in self.asked or (source.routes.pushes(self._key) and source.link.supplies(self._key)):
+            return 0
+        if not (pusher := self._routing.pusher_besides(source, self._key)):
+            return 0
+        while len(self._offered_at) > 1 and self._offered_at[0][0] <= number:
+            self._offered_at.popleft()
+        return self._offered_at[0][1] + self._patience + pusher.link.round_trip - self._clock.now
+
+    def _want(self, source: Source, numbers: Ranges, *, promote: bool) -> None:
+        source.link.send_numbers(Want, self._key, numbers)
+        self._count_on(source, numbers)
+        if promote:
+            self._routing.promote(source, self._key)
+
+    def _count_on(self, source: Source, numbers: Ranges) -> None:
+        if source not in self.asked:
+            source.expect_data()
+            self.asked[source], self._asked_at[source] = Ranges(), self._clock.now
+            source.asked[self._key] = None
+        self.asked[source] |= numbers
+
+    def _release(self, source: Source) -> Ranges:
+        del self._asked_at[source], source.asked[self._key]
+        return self.asked.pop(source)
+
+    def _reconsider(self, source: Source) -> None:
+        """Take a request away from a link that has stalled, is slow, or has broken its promise."""
+        now, asked = self._clock.now, self.asked[source]
+        waited = now - self._asked_at[source]
+        if (
+            not asked
+            or self._context.sink.congested
+            or not (source.is_stalled or waited > limits.SLOW_SUPPLIER)
+        ):
+            return
+        idle = min(waited, now - self.progress_at)
+        if source.withholds or idle > 10 * limits.PROMISE_WAIT:
+            detail = f"{source.link.label} offered products in {self._key[1]} and does not send them"
+            self._context.report(Reason.BROKEN_PROMISE, detail, 1)
+            self.withdraw(source, self._release(source))
+            return
+        for rival in sorted(self.offers, key=self._rank):
+            if rival is source or rival.is_stalled or asked.start not in self.offers[rival]:
+                continue
+            stuck = idle > limits.SLOW_SUPPLIER
+            if source.is_stalled or (not rival.is_busy and (stuck or rival.may_beat(source.measure_rate()))):
+                source.link.send_numbers(Cancel, self._key, self._release(source))
+                self._want(rival, asked & self.offers[rival], promote=True)
+                return

@@ -1,0 +1,76 @@
+"""What the parts of a node share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from logging import Logger
+from random import Random
+
+from relay import limits
+from relay.codec.bundle import Bundle
+from relay.peer.clock import Clock
+from relay.peer.link import Link
+from relay.queue.entries import Entry
+from relay.queue.store import Sink
+from relay.reports import Report
+from relay.subscriptions.subscription import Subscription, Terms
+from relay.trust.keys import STAMP_BYTES, split_path
+from relay.trust.network import Network
+from relay.trust.passes import Pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    subscription: Subscription
+    since: float | None = None
+    """Where to start the first time. By default that is an hour back."""
+    pinned: tuple[str, ...] = ()
+    seeds: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    discover: bool = True
+    max_downstreams: int = 2000
+    rate_caps: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Context:
+    network: Network
+    sink: Sink
+    settings: Settings
+    clock: Clock
+    report: Report
+    log: Logger
+    random: Random
+    links: dict[bytes, Link] = field(default_factory=dict)
+    """The open links, by site id."""
+    names: dict[bytes, str] = field(default_factory=dict)
+    """Sites' names, by stamp."""
+
+    def terms(self, group: str) -> Terms | None:
+        """How this node wants a group, if it does and may."""
+        terms = self.settings.subscription.terms(group)
+        return terms if terms and self.network.own.may_read(group) else None
+
+    def name_of(self, site: bytes) -> str:
+        """From a site's id or its stamp."""
+        return self.names.get(site[:STAMP_BYTES]) or site.hex()
+
+    def rate_cap(self, link: Link) -> int:
+        caps = self.settings.rate_caps
+        return caps.get(link.peer.name.lower()) or caps.get(link.address, 0)
+
+    def learn(self, member: Pass) -> None:
+        self.names.setdefault(member.stamp, member.name)
+        if self.network.learn(member):
+            self.sink.remember("pass", member.id, member.chain, promptly=True)
+
+    def stamped(self, path: bytes) -> bytes:
+        """A path with this site on its end. A full one loses its oldest relay, never its origin."""
+        if len(path) >= STAMP_BYTES * limits.PATH_HOPS:
+            path = path[:STAMP_BYTES] + path[2 * STAMP_BYTES :]
+        return path + self.network.own.stamp
+
+    def entry(self, bundle: Bundle, origin: Pass, path: bytes) -> Entry:
+        """An entry for a bundle that has come by a path."""
+        path = self.stamped(path)
+        via = [origin.name, *map(self.name_of, split_path(path)[1:])]
+        return Entry(bundle, self.network.id, origin.site, path, via)

@@ -1,0 +1,189 @@
+"""Feeding one peer: pushing or announcing what it subscribes to, and serving what it asks for."""
+
+from functools import partial
+
+from relay import limits
+from relay.codec.bundle import Bundle
+from relay.errors import Reason, Refusal
+from relay.peer import messages
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
+from relay.peer.flows import AnswerFlow, ChunkFlow, StreamFlow
+from relay.peer.link import Link
+from relay.peer.messages import Frame, Have, Offer, Push, bounds_of, read_ranges
+from relay.peer.outbox import Outbox, Priority
+from relay.peer.routes import Routes
+from relay.queue.entries import Entry, StreamKey
+from relay.queue.store import Mark, Store
+from relay.ranges import Ranges
+from relay.subscriptions.subscription import Terms
+
+_OFFERS_PER_MESSAGE = 100
+_IDLE_MARK_INTERVAL = 60.0
+
+
+class Feed:
+    def __init__(self, context: Context, store: Store, link: Link) -> None:
+        self.link = link
+        self.store = store
+        self.generation = 0
+        """Tells the sender whether its audiences have taken this feed's subscription into account."""
+        self.outbox = Outbox(link, context.clock)
+        self._context = context
+        self._clock = context.clock
+        self.routes = Routes()
+        self._openings = 0
+        self._streams: dict[StreamKey, StreamFlow] = {}
+        self._chunks: dict[str, ChunkFlow] = {}
+        self._answers = AnswerFlow()
+        self._introduced: set[bytes] = set()
+        self._news: dict[StreamKey, Ranges] = {}
+        self._unannounced: dict[StreamKey, Ranges] = {}
+        """Due to be pushed, unknown to the peer. If that takes a while, they are announced as coming."""
+        self._announce_at = self._marked_at = self._clock.now
+        self._announce_alarm = Alarm(self._clock, lambda: link.wake())
+        self._marked: Mark | None = None
+
+    def open(self, backlog: dict[StreamKey, Ranges]) -> None:
+        """Answer a subscription with what there is to catch up on."""
+        for key, flow in self._streams.items():
+            flow.due = Ranges()
+            self._unannounced.pop(key, None)
+        self._streams.clear()
+        self._openings += 1
+        self._news = backlog
+        self._announce(self.store.mark, opening=True)
+
+    def on_start(self) -> None:
+        self._openings = max(0, self._openings - 1)
+
+    def offer(self, entry: Entry, terms: Terms) -> None:
+        """Pass on a new entry."""
+        key, start, end = entry.key, entry.bundle.start, entry.bundle.end
+        if self._openings or not self.routes.pushes(key) or self.link.peer.stamp in entry.path:
+            self._news.setdefault(key, Ranges()).add(start, end)
+            self._announce_soon()
+            return
+        if key in self._news:
+            self._announce()  # The peer must hear of earlier numbers first, to keep them in order.
+        if not self._unannounced and not self._news:
+            self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
+        self._unannounced.setdefault(key, Ranges()).add(start, end)
+        self._flow(key, terms, Priority.LIVE).due.add(start, end)
+
+    def _flow(self, key: StreamKey, terms: Terms, priority: Priority) -> StreamFlow:
+        if (flow := self._streams.get(key)) is None:
+            flow = self._streams[key] = StreamFlow(self, key, terms)
+        self.outbox.schedule(flow, self._priority(key[1], terms, priority))
+        return flow
+
+    def _priority(self, group: str, terms: Terms | None, otherwise: Priority) -> Priority:
+        own = self._context.settings.subscription.terms(group)
+        return Priority.URGENT if (terms and terms.urgent) or (own and own.urgent) else otherwise
+
+    def flow_moved(self, flow: StreamFlow) -> None:
+        if unannounced := self._unannounced.get(flow.key):
+            unannounced.remove(*flow.sending)
+            if not unannounced:
+                del self._unannounced[flow.key]
+        if not flow and self._streams.get(flow.key) is flow:
+            del self._streams[flow.key]
+
+    def frame(self, bundle: Bundle, path: bytes, terms: Terms, channel: int) -> Frame | None:
+        """A bundle as this peer wants it, unless its origin has been revoked."""
+        if not self.introduce(bundle):
+            return None
+        bundle = bundle.without(terms.unwanted_bodies(bundle.columns, self._clock.wall))
+        return Frame(Push(channel, bundle.seal, sorted(bundle.absent), path), bundle.bodies)
+
+    def introduce(self, bundle: Bundle) -> bool:
+        """See that the peer can check a seal. Say whether it is still worth checking."""
+        origin = self._context.network.passes.get(bundle.header.pass_id)
+        if not origin or self._context.network.is_revoked(origin):
+            return False
+        if origin.id not in self._introduced:
+            self._introduced.add(origin.id)
+            self.link.send(messages.Introduce(origin.chain))
+        return True
+
+    def is_behind(self, key: StreamKey) -> bool:
+        return bool(self._openings or self._streams.get(key))
+
+    def on_want(self, message: messages.Want) -> None:
+        key, numbers = (message.origin, message.group), read_ranges(message.numbers)
+        terms = self.link.terms(message.group)
+        if not terms or key not in self.store.streams:
+            self.link.send_numbers(messages.Lack, key, numbers)
+            return
+        flow = self._flow(key, terms, Priority.BACKLOG if self._openings else Priority.LIVE)
+        numbers.remove(*flow.sending)
+        flow.due |= numbers
+        if len(flow.due) > 16 * limits.STREAM_RANGES:
+            raise Refusal(Reason.OVER_LIMIT, f"it asks for too many ranges of {message.group}")
+
+    def on_cancel(self, message: messages.Cancel) -> None:
+        key = message.origin, message.group
+        if flow := self._streams.get(key):
+            cancelled = flow.due & read_ranges(message.numbers)
+            flow.due -= cancelled
+            if unheard := self._unannounced.get(key, Ranges()) & cancelled:
+                self._unannounced[key] -= unheard
+                self._news[key] = unheard | self._news.get(key, Ranges())
+                self._announce_soon()
+
+    def on_get_chunks(self, message: messages.GetChunks) -> None:
+        group = message.group
+        if not self.link.peer.may_read(group):
+            self.link.send(messages.NoChunks(message.digest))
+            return
+        if (flow := self._chunks.get(group)) is None:
+            flow = ChunkFlow(self.link, self.store, group, partial(self._chunks.pop, group))
+            self._chunks[group] = flow
+        flow.due.extend((message.digest, number) for number in message.numbers)
+        if len(flow.due) > 64 * limits.CHUNK_REQUESTS or len(self._chunks) > limits.OPEN_STREAMS:
+            raise Refusal(Reason.OVER_LIMIT, "it asks for too many chunks at once")
+        self.outbox.schedule(flow, self._priority(group, self.link.terms(group), Priority.BACKLOG))
+
+    def answer(self, bundle: Bundle, path: bytes, request: bytes) -> None:
+        if len(self._answers.due) < limits.FETCHES and self.introduce(bundle):
+            push = partial(Push, seal=bundle.seal, absent=sorted(bundle.absent), path=path, request=request)
+            self._answers.due.append(lambda channel: Frame(push(channel), bundle.bodies))
+            self.outbox.schedule(self._answers, Priority.LIVE)
+        else:
+            self.link.send(messages.NotFound(request))
+
+    def send_mark(self) -> None:
+        mark = self.store.mark
+        stale = mark != self._marked or self._clock.now > self._marked_at + _IDLE_MARK_INTERVAL
+        if stale and self.link.subscription:
+            self._announce(mark)
+
+    def take(self) -> list[Frame]:
+        if (self._news or self._unannounced) and self._clock.now >= self._announce_at:
+            self._announce()
+        frames = self.outbox.take()
+        if self._news or self._unannounced:
+            self._announce_alarm.set(self._announce_at - self._clock.now)
+        return frames
+
+    def _announce_soon(self) -> None:
+        if self._clock.now >= self._announce_at:
+            self.link.wake()
+        else:
+            self._announce_alarm.set(self._announce_at - self._clock.now)
+
+    def _announce(self, mark: Mark | None = None, *, opening: bool = False) -> None:
+        offers = [
+            Offer(*key, bounds, coming)
+            for coming, streams in ((True, self._unannounced), (False, self._news))
+            for key, numbers in streams.items()
+            for bounds in bounds_of(numbers)
+        ]
+        self._news, self._unannounced = {}, {}
+        self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
+        while len(offers) > _OFFERS_PER_MESSAGE:
+            self.link.send(Have([offers.pop(0) for _ in range(_OFFERS_PER_MESSAGE)]))
+        if offers or mark:
+            self.link.send(Have(offers, mark, opening))
+        if mark:
+            self._marked, self._marked_at = mark, self._clock.now

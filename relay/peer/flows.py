@@ -1,0 +1,106 @@
+"""The kinds of data that wait to go out on a link. None holds bodies: they are read when their turn comes."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import reduce
+from typing import Protocol
+
+from relay.codec.bundle import Bundle
+from relay.peer.link import Link
+from relay.peer.messages import Chunk, Frame, Lack, NoChunks
+from relay.peer.outbox import Flow
+from relay.queue.entries import StreamKey
+from relay.queue.store import Store
+from relay.ranges import Ranges
+from relay.subscriptions.subscription import Terms
+
+
+class Pusher(Protocol):
+    link: Link
+    store: Store
+
+    def frame(self, bundle: Bundle, path: bytes, terms: Terms, channel: int) -> Frame | None: ...
+
+    def flow_moved(self, flow: "StreamFlow") -> None: ...
+
+
+class StreamFlow(Flow):
+    """The numbers of one stream that are due on a link. However far behind the peer is, that is a range."""
+
+    def __init__(self, feed: Pusher, key: StreamKey, terms: Terms) -> None:
+        self.key = key
+        self.due = Ranges()
+        self.sending = 0, 0
+        self._feed = feed
+        self._terms = terms
+
+    def __bool__(self) -> bool:
+        return bool(self.due.bounds)
+
+    def next(self, channel: int) -> Frame | None:
+        store, backwards = self._feed.store, self._terms.newest_first
+        start, end = self.due.bounds[-2:] if backwards else self.due.bounds[:2]
+        stream = store.streams.get(self.key)
+        found = next(stream.bundles(start, end, newest_first=backwards), None) if stream else None
+        frame, lacking = None, Ranges((start, end))
+        if stream and found:
+            first, last, _ = found
+            start, end = (first, end) if backwards else (start, last)
+            lacking = lacking.within(start, end)
+            # Bodies that came late lie in a second record under the same seal.
+            copies = [store.entry(at) for _, ends, at in stream.bundles(last - 1, last) if ends == last]
+            if entries := [entry for entry in copies if entry]:
+                bundle = reduce(Bundle.merged, (entry.bundle for entry in entries))
+                frame = self._feed.frame(bundle, entries[0].path, self._terms, channel)
+            if frame:
+                lacking.remove(first, last)
+        self.due.remove(start, end)
+        self.sending = start, end
+        self._feed.link.send_numbers(Lack, self.key, lacking)
+        return frame
+
+    def sent(self) -> None:
+        self._feed.flow_moved(self)
+        self.sending = 0, 0
+
+
+class ChunkFlow(Flow):
+    """The chunks that a peer has asked for in one group."""
+
+    def __init__(self, link: Link, store: Store, group: str, on_empty: Callable[[], object]) -> None:
+        self.due: deque[tuple[bytes, int]] = deque()
+        self._link = link
+        self._store = store
+        self._group = group
+        self._on_empty = on_empty
+
+    def __bool__(self) -> bool:
+        return bool(self.due)
+
+    def next(self, channel: int) -> Frame | None:
+        digest, number = self.due.popleft()
+        if chunk := self._store.chunk(self._group, digest, number):
+            return Frame(Chunk(channel, digest, number), chunk)
+        self.due = deque(request for request in self.due if request[0] != digest)
+        self._link.send(NoChunks(digest))
+        return None
+
+    def sent(self) -> None:
+        if not self.due:
+            self._on_empty()
+
+
+class AnswerFlow(Flow):
+    """Answers to fetches, each made for the channel that it will go on."""
+
+    def __init__(self) -> None:
+        self.due: deque[Callable[[int], Frame | None]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self.due)
+
+    def next(self, channel: int) -> Frame | None:
+        return self.due.popleft()(channel)
+
+    def sent(self) -> None:
+        pass

@@ -1,0 +1,267 @@
+"""One stream while anything of it is outstanding: committing in order, and giving up on holes."""
+
+from bisect import bisect_left
+from collections.abc import Collection
+from typing import Protocol
+
+from relay import limits
+from relay.errors import Reason
+from relay.peer.asking import Asking
+from relay.peer.assembly import Assembler, Assembly
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
+from relay.peer.parcel import Parcel
+from relay.peer.routing import Routing
+from relay.peer.source import Source
+from relay.queue.entries import StreamKey
+from relay.queue.streams import Stream, count_products
+from relay.ranges import ENDLESS, Ranges
+from relay.subscriptions.subscription import Terms
+from relay.words import counted, format_time
+
+_RECHECK = 0.05
+
+
+class Host(Protocol):
+    context: Context
+    routing: Routing
+    assembler: Assembler
+    waiting_bytes: int
+
+    @property
+    def suppliers(self) -> Collection[Source]: ...
+
+    def commit(self, parcel: Parcel) -> None: ...
+
+    def assemble(self, parcel: Parcel) -> Assembly: ...
+
+    def is_receiving(self, group: str, besides: StreamKey) -> bool: ...
+
+    def reviewed(self, inflow: "Inflow") -> None: ...
+
+
+class Inflow:
+    def __init__(self, host: Host, key: StreamKey, terms: Terms) -> None:
+        self.key = key
+        self.expected = Ranges()
+        """The numbers that are known to exist and are neither committed nor given up."""
+        self.in_hand = Ranges()
+        """Those of them that waiting parcels account for."""
+        self.asking = Asking(host.context, host.routing, key, terms)
+        self._host = host
+        self._context = host.context
+        self._terms = terms
+        self._waiting: list[Parcel] = []
+        self._weight = 0
+        self._paused = False
+        self._orphaned_at: float | None = None
+        self._alarm = Alarm(host.context.clock, self.review)
+
+    @property
+    def is_done(self) -> bool:
+        return not self.expected and not self._waiting
+
+    def involves(self, source: Source) -> bool:
+        """Whether anything outstanding was offered by a link, or by none."""
+        return bool(self.expected) and (source in self.asking.offers or self._orphaned_at is not None)
+
+    @property
+    def _stream(self) -> Stream:
+        return self._context.sink.streams.get(self.key) or Stream(self.key)
+
+    def offer(self, source: Source, numbers: Ranges, *, coming: bool = False) -> None:
+        stream = self._stream
+        if numbers := numbers - stream.seen:
+            self.expected |= numbers
+            self.asking.note_offer(source, numbers)
+            if coming:
+                self.asking.note_coming(source, numbers - self.in_hand)
+            if stream.next and numbers.start > stream.next:
+                self._look_for(Ranges.span(stream.next, numbers.start), [source, *self._host.suppliers])
+
+    def _look_for(self, numbers: Ranges, sources: Collection[Source]) -> None:
+        """Nobody has offered these, but any link that carries the stream may still hold them."""
+        if numbers := numbers - self.expected:
+            self.expected |= numbers
+            for source in sources:
+                if source.link.supplies(self.key):
+                    self.asking.note_offer(source, numbers)
+
+    def accept(self, parcel: Parcel) -> None:
+        bundle, source = parcel.bundle, parcel.source
+        self.asking.progress_at = self._context.clock.now
+        if missing := _numbers_of(parcel, parcel.missing()):
+            self._look_for(missing, self._host.suppliers)
+        self.offer(source, Ranges.span(bundle.start, bundle.end) - missing)
+        self.asking.withdraw(source, missing)
+        if self._host.waiting_bytes > limits.WAITING_BYTES and self.expected.overlaps(
+            self._stream.next, bundle.start
+        ):
+            # It stays expected, and is asked for again when there is room.
+            self.asking.unask(source, Ranges.span(bundle.start, bundle.end))
+            self._pause(source)
+            return
+        place = bisect_left(self._waiting, bundle.end, key=lambda each: each.bundle.end)
+        if place < len(self._waiting) and (twin := self._waiting[place]).bundle.seal == bundle.seal:
+            self._remove(twin)
+            parcel.bundle = bundle.merged(twin.bundle)
+            missing = _numbers_of(parcel, parcel.missing())
+        self._waiting.insert(place, parcel)
+        self._weigh(parcel.weight)
+        self.in_hand |= Ranges.span(bundle.start, bundle.end) - missing
+        if self._weight > limits.STREAM_WAITING_BYTES and len(self._waiting) > 1:
+            self._pause(source)
+
+    def _pause(self, source: Source) -> None:
+        """Stop taking more than can be committed, rather than hold up the link's other groups."""
+        self._paused = True
+        if source.routes.pushes(self.key) and not self._terms.newest_first:
+            source.route(*self.key, push=False)
+        beyond = Ranges.span(0, ENDLESS) - self._window()
+        self.asking.cancel(beyond, source)
+
+    def _window(self) -> Ranges:
+        """The numbers that may be asked for while paused: those that the waiting parcels come after."""
+        if self._terms.newest_first:
+            return Ranges.span(self._waiting[0].bundle.start if self._waiting else 0, ENDLESS)
+        return Ranges.span(0, self._waiting[-1].bundle.end if self._waiting else self.expected.start + 1)
+
+    def _weigh(self, change: int) -> None:
+        self._weight += change
+        self._host.waiting_bytes += change
+
+    def _remove(self, parcel: Parcel) -> None:
+        self._waiting.remove(parcel)
+        self._weigh(-parcel.weight)
+        self.in_hand.remove(parcel.bundle.start, parcel.bundle.end)
+        if parcel.assembly:
+            self._host.assembler.release(parcel.assembly, self.review)
+
+    def refuse(self, source: Source, numbers: Ranges) -> None:
+        self.asking.withdraw(source, numbers)
+        self.expected -= numbers - self.asking.offered() - self.in_hand
+
+    def lose(self, source: Source) -> None:
+        """What only a lost link had is forgotten, not given up: it is offered again when the link returns."""
+        self.asking.withdraw(source, Ranges.span(0, ENDLESS))
+        offered = self.asking.offered()
+        while self._waiting and not offered.overlaps((last := self._waiting[-1].bundle).first, last.end):
+            self._remove(self._waiting[-1])
+        self.expected -= Ranges.span(self._waiting[-1].bundle.end if self._waiting else 0, ENDLESS) - offered
+
+    def review(self) -> None:
+        """Commit what can be, and see that the rest is on its way."""
+        self._attend_to_parcels()
+        self._give_up()
+        self._commit_ready()
+        needed = self.expected - self.in_hand
+        self.asking.trim(self.expected, needed)
+        if not self.is_done:
+            self._paused &= (
+                self._weight > limits.STREAM_WAITING_BYTES // 2
+                or self._host.waiting_bytes > limits.WAITING_BYTES
+            )
+            live_from = max(self._stream.next, self._waiting[-1].bundle.end if self._waiting else 0)
+            if self._paused:
+                self._alarm.set(self.asking.ask(needed & self._window(), None))
+            else:
+                self._alarm.set(self.asking.ask(needed, live_from))
+        self._host.reviewed(self)
+
+    def _attend_to_parcels(self) -> None:
+        count = limits.STREAM_ASSEMBLIES
+        for parcel in self._waiting[-count:] if self._terms.newest_first else self._waiting[:count]:
+            bundle = parcel.bundle
+            if bundle.absent and not self.in_hand.covers(bundle.first, bundle.end):
+                # Another origin's copy of what is missing may have come meanwhile.
+                self.in_hand |= Ranges.span(bundle.start, bundle.end) - _numbers_of(parcel, parcel.missing())
+                self._alarm.set(_RECHECK)
+            elif parcel.assembly or parcel.needs_chunks():
+                self._find_holders(parcel)
+
+    def _find_holders(self, parcel: Parcel) -> None:
+        assembler, number = self._host.assembler, parcel.bundle.first
+        if not (assembly := parcel.assembly):
+            assembly = parcel.assembly = self._host.assemble(parcel)
+            assembly.claims[self.review] = None
+        holders = [source for source, offer in self.asking.offers.items() if number in offer]
+        for source in holders:
+            if source in assembly.refusers:
+                self.asking.withdraw(source, Ranges.span(number, number + 1))
+            elif assembly.holders.get(source) != assembly.all:
+                assembler.add_holder(assembly, source, assembly.all)
+        if assembly.refusers.issuperset(holders) and not assembly.is_whole:
+            assembler.release(assembly, self.review)
+            parcel.assembly, parcel.bundle = None, parcel.bundle.without([0])
+            self.in_hand.remove(number, number + 1)
+
+    def _commit_ready(self) -> None:
+        needed = self.expected - self.in_hand
+        for parcel in list(self._waiting):
+            bundle, following = parcel.bundle, self._stream.next
+            in_order = bundle.end > following and not self._terms.newest_first
+            if needed.overlaps(following if in_order else bundle.first, bundle.end) or not self._is_whole(
+                parcel
+            ):
+                if in_order:
+                    return
+                continue
+            self._host.commit(parcel)
+            self._remove(parcel)
+            self.expected.remove(bundle.start, bundle.end)
+            self.asking.progress_at = self._context.clock.now
+            if bundle.large and len(self._waiting) >= limits.STREAM_ASSEMBLIES:
+                self._alarm.set(0)
+
+    def _is_whole(self, parcel: Parcel) -> bool:
+        if parcel.assembly:
+            return self._host.assembler.confirm_whole(parcel.assembly)
+        return not parcel.needs_chunks()
+
+    def _give_up(self) -> None:
+        orphans = self.expected - self.in_hand - self.asking.offered()
+        if not orphans:
+            self._orphaned_at = None
+            return
+        now = self._context.clock.now
+        if self._orphaned_at is None:
+            self._orphaned_at = now
+        if (left := self._orphaned_at + self._hole_wait() - now) > 0:
+            self._alarm.set(min(left, limits.HOLE_WAIT))
+            return
+        self._orphaned_at = None
+        self.expected -= orphans
+        if count := count_products(orphans - self._stream.missed):
+            self._report_gap(orphans, count)
+
+    def _hole_wait(self) -> float:
+        if any(parcel.bundle.absent for parcel in self._waiting[:1]) and self._host.is_receiving(
+            self.key[1], self.key
+        ):
+            return (
+                limits.PROMISE_WAIT
+            )  # The missing bodies may be duplicates of what another origin is sending.
+        sources = self._host.suppliers
+        hopeless = sources and not any(source.link.supplies(self.key) for source in sources)
+        return 0 if hopeless else limits.HOLE_WAIT
+
+    def _report_gap(self, numbers: Ranges, count: int) -> None:
+        context, (origin, group) = self._context, self.key
+        stream = context.sink.stream(self.key)
+        stream.give_up(numbers, context.clock.wall)
+        context.sink.save(stream)
+        following = (
+            parcel.bundle.columns.created[-1] for parcel in self._waiting if parcel.bundle.end >= numbers.end
+        )
+        until = format_time(next(following, context.clock.wall))
+        span = f"between {format_time(stream.created)} and {until}" if stream.created else f"before {until}"
+        name = context.name_of(origin)
+        detail = f"no peer holds {counted(count, 'product')} that {name} published to {group} {span}"
+        context.report(Reason.GAP, detail, count)
+
+
+def _numbers_of(parcel: Parcel, indexes: Collection[int]) -> Ranges:
+    numbers = Ranges()
+    for index in indexes:
+        numbers.add(parcel.bundle.first + index, parcel.bundle.first + index + 1)
+    return numbers

@@ -1,0 +1,277 @@
+"""One member's part in one network. Frames and time go in; frames to send and dials to make come out."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from relay import limits
+from relay.errors import Reason, Refusal, RelayError
+from relay.peer import messages
+from relay.peer.context import Context, Settings
+from relay.peer.dialling import Dial, Dialler
+from relay.peer.fetching import Fetcher
+from relay.peer.handshake import Handshake
+from relay.peer.link import Link
+from relay.peer.messages import Frame, State
+from relay.peer.presence import Directory
+from relay.peer.receiver import Receiver
+from relay.peer.sender import Sender
+from relay.queue.store import Store
+from relay.subscriptions.parsing import parse_subscription
+from relay.words import printable
+
+_ORDINARY = {Reason.LEAVING, Reason.REDUNDANT}
+_LASTING = {Reason.STRANGER, Reason.REVOKED, Reason.EXPIRED, Reason.IMPOSTOR, Reason.VERSION, Reason.FULL}
+
+
+class Node:
+    """With a `Store` it is a site. With only a `Sink` it is a reader, which forwards nothing."""
+
+    def __init__(self, context: Context, request: Callable[[Dial], None]) -> None:
+        self.context = context
+        self.sender = Sender(context, context.sink) if isinstance(context.sink, Store) else None
+        self.receiver = Receiver(context, self.sender)
+        self.fetcher = Fetcher(context, self.sender, self.receiver.assembler)
+        is_site = self.sender is not None
+        release = partial(self.close, refusal=Refusal(Reason.LEAVING, "the link is no longer needed"))
+        self.dialler = Dialler(context, is_site=is_site, request=request, release=release)
+        self.directory = self.dialler.directory = Directory(
+            context, is_site=is_site, on_change=self.dialler.replan_soon
+        )
+        self._stopped = False
+        self._handshake = Handshake(context, is_site=is_site)
+        self._handlers: dict[type[messages.Message], Callable[[Link, Any], None]] = {
+            messages.Hello: self._handshake.on_hello,
+            messages.Welcome: self._handshake.on_welcome,
+            messages.Proof: self._on_proof,
+            messages.Accept: lambda link, _: self._open(link, State.WITH_SITE),
+            messages.Bye: self._on_bye,
+            messages.Ping: lambda link, ping: link.send(messages.Pong(ping.sent, context.clock.wall)),
+            messages.Pong: Link.on_pong,
+            messages.Credit: Link.on_credit,
+            messages.Note: self._on_note,
+            messages.Introduce: lambda _, message: context.learn(context.network.read(message.chain)),
+            messages.Revoked: lambda link, message: self.revoke(message.revocations, link),
+            messages.Subscribe: self._on_subscribe,
+            messages.Fetch: self.fetcher.on_fetch,
+            messages.Roster: self.directory.on_roster,
+            messages.Presences: self.directory.on_presences,
+        }
+        self._source_handlers: dict[type[messages.Message], Callable[[Any, Any], None]] = {
+            messages.Have: self.receiver.on_have,
+            messages.Lack: self.receiver.on_lack,
+            messages.Holding: self.receiver.assembler.on_holding,
+            messages.NoChunks: self.receiver.assembler.on_no_chunks,
+            messages.NotFound: self.fetcher.on_not_found,
+        }
+        for chain in context.sink.recall("pass").values():
+            member = context.network.read(tuple(chain))
+            context.network.learn(member)
+            context.names[member.stamp] = member.name
+        context.names[context.network.own.stamp] = context.network.own.name
+
+    def dialled(self, address: str, certificate_key: bytes) -> Link:
+        link = self._new_link(address, dialled=True)
+        self._handshake.begin(link, certificate_key)
+        return link
+
+    def accepted(self, address: str) -> Link:
+        return self._new_link(address, dialled=False)
+
+    def _new_link(self, address: str, *, dialled: bool) -> Link:
+        link = Link(self.context.clock, address, dialled=dialled)
+        self._next_heartbeat(link)
+        return link
+
+    def receive(self, link: Link, frame: Frame) -> None:
+        if link.state is State.CLOSED:
+            return
+        try:
+            if whole := link.admit(frame):
+                self._dispatch(link, whole)
+        except Refusal as refusal:
+            self.close(link, refusal)
+        except OSError as error:
+            self.close(link, Refusal(Reason.DISK, f"cannot store products: {error.strerror or error}"))
+
+    def _dispatch(self, link: Link, frame: Frame) -> None:
+        message = frame.message
+        if handler := self._handlers.get(type(message)):
+            handler(link, message)
+        elif source_handler := self._source_handlers.get(type(message)):
+            source_handler(self.receiver.sources[link], message)
+        elif isinstance(message, messages.Push):
+            take = self.fetcher.on_answer if message.request else self.receiver.on_push
+            take(self.receiver.sources[link], message, frame.body)
+        elif isinstance(message, messages.Chunk):
+            self.receiver.assembler.on_chunk(self.receiver.sources[link], message, frame.body)
+        elif self.sender:
+            self.sender.handle(link, message)
+
+    def take(self, link: Link) -> list[Frame]:
+        """What to send next. Call it when the link wakes its driver, as soon as the connection has room."""
+        feed = self.sender.feeds.get(link) if self.sender else None
+        data = feed.take() if feed else []
+        return link.take_control() + data
+
+    def grant_credit(self, link: Link) -> None:
+        """Call this after receiving, and when the sink is no longer congested."""
+        if link.is_site and not self.context.sink.congested:
+            link.grant_credit()
+
+    def _on_proof(self, link: Link, message: messages.Proof) -> None:
+        self._handshake.check_proof(link, message)
+        if self.directory.load == 1 and link.peer.site not in self.context.links:
+            others = self.dialler.alternatives(link.peer, is_site=message.is_site)
+            # A site that has nowhere else to go is let in, lest the network split.
+            if others or not message.is_site:
+                self.directory.tell(link, self.context.random.sample(others, min(len(others), limits.PROBES)))
+                raise Refusal(
+                    Reason.FULL, f"{self.context.network.own.name} has all the downstreams that it takes"
+                )
+        self._open(link, State.WITH_SITE if message.is_site else State.WITH_READER)
+
+    def _open(self, link: Link, state: State) -> None:
+        context = self.context
+        if self._stopped:
+            raise Refusal(Reason.LEAVING, f"{context.network.own.name} is stopping")
+        if other := context.links.get(link.peer.site):
+            # Of two links dialled from opposite ends, both ends keep the one that the lower key dialled.
+            crossed = other.instance == link.instance and other.dialled != link.dialled
+            if crossed and link.dialled != (context.network.own.site < link.peer.site):
+                raise Refusal(Reason.REDUNDANT, "the two are already linked")
+            self.close(other, Refusal(Reason.REDUNDANT, "a newer link replaces it"))
+        if state is State.WITH_SITE:
+            context.learn(link.peer)
+        link.state = state
+        context.links[link.peer.site] = link
+        context.log.info("linked to %s", link.label)
+        if not link.dialled:
+            link.send(messages.Accept())
+        self._send_revocations(link, list(context.network.revocations.values()))
+        link.send(messages.Ping(context.clock.now))
+        self.directory.greet(link)
+        if self.sender:
+            self.sender.add(link)
+        if link.is_site:
+            link.grant_credit()
+            self.receiver.add(link)
+        else:
+            link.send(messages.Subscribe(context.settings.subscription.text, None, 0.0, 0))
+        self.directory.check_load()
+        self.dialler.opened(link)
+
+    def _on_subscribe(self, link: Link, message: messages.Subscribe) -> None:
+        try:
+            link.subscription = parse_subscription(message.text)
+        except RelayError as error:
+            raise Refusal(Reason.MALFORMED, f"its subscription is bad: {error}") from None
+        if self.sender:
+            self.sender.subscribe(link, link.subscription, message)
+
+    def _on_note(self, link: Link, message: messages.Note) -> None:
+        link.notes = [*link.notes[-7:], printable(message.text)]
+        (self.context.log.warning if link.dialled else self.context.log.debug)(
+            "%s says: %s", link.label, link.notes[-1]
+        )
+
+    def revoke(self, revocations: list[bytes], source: Link | None = None) -> None:
+        context, news = self.context, []
+        for signed in revocations:
+            if target := context.network.learn_revocation(signed):
+                context.sink.remember("revocation", target.id, signed, promptly=True)
+                context.log.warning("the pass of %s is revoked", target.name)
+                news.append(signed)
+        for link in list(context.links.values()) if news else ():
+            if self._check_standing(link) and link is not source:
+                self._send_revocations(link, news)
+        if news and self.sender:
+            self.sender.drop_revoked()
+
+    def _send_revocations(self, link: Link, revocations: list[bytes]) -> None:
+        for start in range(0, len(revocations), 16):
+            link.send(messages.Revoked(revocations[start : start + 16]))
+
+    def _check_standing(self, link: Link) -> bool:
+        try:
+            self.context.network.check_standing(link.peer, self.context.clock.wall)
+        except Refusal as refusal:
+            self.close(link, refusal)
+        return link.is_open
+
+    def _next_heartbeat(self, link: Link) -> None:
+        self.context.clock.at(self.context.clock.now + limits.HEARTBEAT, partial(self._heartbeat, link))
+
+    def _heartbeat(self, link: Link) -> None:
+        now = self.context.clock.now
+        if link.state is State.CLOSED:
+            return
+        if not link.is_open and now > link.opened_at + limits.HANDSHAKE_WAIT:
+            self.close(link, Refusal(Reason.SILENT, "it did not finish the handshake"))
+        elif now > link.heard_at + limits.SILENCE:
+            self.close(link, Refusal(Reason.SILENT, f"it has said nothing for {limits.SILENCE:.0f} s"))
+        elif link.is_backed_up:
+            self.close(link, Refusal(Reason.OVER_LIMIT, "it does not read what it is sent"))
+        elif link.is_open and self._check_standing(link):
+            link.send(messages.Ping(now))
+            if self.sender:
+                self.sender.feeds[link].send_mark()
+        self._next_heartbeat(link)
+
+    def _on_bye(self, link: Link, message: messages.Bye) -> None:
+        reason = next((each for each in Reason if each == message.reason), Reason.VERSION)
+        problem = f"it says: {printable(message.detail)}"
+        if reason not in _ORDINARY:
+            self.context.report(reason, f"{link.label} ended the link, and {problem}", 1)
+        self.lost(link, f"{problem} ({reason})", reason)
+
+    def close(self, link: Link, refusal: Refusal) -> None:
+        """End a link, telling the peer why."""
+        if link.state is not State.CLOSED:
+            if refusal.reason is Reason.REVOKED and link.site and link.state is not State.DIALLED:
+                # With the proof in hand, a revoked site refuses inserts that could never leave it.
+                revocations = self.context.network.revocations
+                self._send_revocations(
+                    link, [revocations[each] for each in link.peer.ids if each in revocations]
+                )
+            link.send(messages.Bye(refusal.reason.value, refusal.detail[:2000]))
+            if refusal.reason not in _ORDINARY:
+                self.context.report(refusal.reason, f"refused {link.label}: {refusal.detail}", 1)
+            self.lost(link, str(refusal), refusal.reason)
+
+    def lost(self, link: Link, problem: str, reason: Reason | None = None) -> None:
+        """The connection has ended."""
+        if link.state is State.CLOSED:
+            return
+        was_open, was_site = link.is_open, link.is_site
+        link.state = State.CLOSED
+        link.wake()
+        if was_open:
+            self.context.log.info("unlinked from %s: %s", link.label, problem)
+            del self.context.links[link.peer.site]
+            self.directory.part(link)
+            self.directory.check_load()
+            if self.sender:
+                self.sender.remove(link)
+            if was_site:
+                self.receiver.remove(link)
+                self.dialler.replan()
+        if link.dialled:
+            self.dialler.failed(link.address, problem, reason if reason in _LASTING else None, link.site)
+
+    def reconfigure(self, settings: Settings) -> None:
+        before, self.context.settings = self.context.settings, settings
+        if (before.subscription.text, before.rate_caps) != (settings.subscription.text, settings.rate_caps):
+            self.receiver.resubscribe()
+            for link in self.context.links.values():
+                if not link.is_site:
+                    link.send(messages.Subscribe(settings.subscription.text, None, 0.0, 0))
+        self.directory.announce_soon()
+        self.dialler.start_afresh()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.dialler.stop()
+        self.directory.announce(leaving=True)
+        for link in list(self.context.links.values()):
+            self.close(link, Refusal(Reason.LEAVING, f"{self.context.network.own.name} is stopping"))

@@ -1,0 +1,252 @@
+"""Who is in the network: each site floods a signed statement of where it is and what it carries."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+from msgspec import Meta
+
+from relay import limits
+from relay.codec.bundle import Number
+from relay.codec.records import Record, SiteId, pack, unpack
+from relay.errors import Reason, Refusal, RelayError
+from relay.peer import messages
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
+from relay.peer.link import Link
+from relay.peer.messages import Heard
+from relay.subscriptions.patterns import Reach, parse_patterns
+from relay.trust.keys import Purpose, is_signed, message_of
+from relay.trust.passes import Chain, Pass, read_pass
+from relay.words import parse_address
+
+_LOSSES = 8
+
+
+class Presence(Record):
+    chain: Chain
+    serial: Number
+    addresses: Annotated[list[str], Meta(max_length=limits.ADDRESSES)]
+    carries: str
+    """The groups that it takes unfiltered, as far as its pass lets it read."""
+    load: Annotated[float, Meta(ge=0, le=1)]
+    leaving: bool
+    lost: Annotated[list[tuple[SiteId, Number]], Meta(max_length=_LOSSES)]
+    """Neighbours that have stopped answering, each with the last serial heard from it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    member: Pass
+    presence: Presence
+    signed: bytes
+    carried: Reach
+    seniority: tuple[float, bytes]
+
+
+@lru_cache(limits.MEMBERS)
+def read_member(signed: bytes) -> Member:
+    presence = unpack(message_of(signed), Presence)
+    member = read_pass(presence.chain)
+    if not is_signed(signed, member.key, Purpose.PRESENCE, member.network):
+        raise Refusal(Reason.TAMPERED, f"a presence of {member.name} is not signed by it")
+    try:
+        carried = (parse_patterns(presence.carries), *member.read)
+        for address in presence.addresses:
+            parse_address(address)
+    except RelayError as error:
+        raise Refusal(Reason.MALFORMED, f"a presence of {member.name} is bad: {error}") from None
+    return Member(member, presence, signed, carried, seniority_of(member))
+
+
+def seniority_of(member: Pass) -> tuple[float, bytes]:
+    return member.grants[-1].issued if len(member.grants) > 1 else 0.0, member.site
+
+
+class Directory:
+    def __init__(self, context: Context, *, is_site: bool, on_change: Callable[[], None]) -> None:
+        self.members: dict[bytes, Member] = {}
+        self._context = context
+        self._clock = context.clock
+        self._is_site = is_site
+        self._on_change = on_change
+        self._heard_at: dict[bytes, float] = {}
+        self._flooded_at: dict[bytes, float] = {}
+        self._held_back: dict[bytes, None] = {}
+        self._reported_lost: dict[bytes, int] = {}
+        self._lost_here: dict[bytes, int] = {}
+        self._briefed: set[Link] = set()
+        self._own: Member | None = None
+        self._serial = context.sink.recall("serial").get(b"", 0)
+        self._announce_alarm = Alarm(self._clock, self.announce)
+        self._flood_alarm = Alarm(self._clock, self._flood_held_back)
+        for signed, heard in context.sink.recall("presence").values():
+            self._keep(read_member(signed), max(0.0, self._clock.wall - heard))
+        self.announce()
+
+    @property
+    def interval(self) -> float:
+        return max(limits.PRESENCE_INTERVAL, len(self.members) / limits.PRESENCES_PER_SECOND)
+
+    def is_alive(self, site: bytes) -> bool:
+        presence = self.members[site].presence
+        recent = self._clock.now - self._heard_at[site] < 3 * self.interval
+        return recent and not presence.leaving and self._reported_lost.get(site, -1) < presence.serial
+
+    @property
+    def load(self) -> float:
+        downstreams = sum(not link.dialled for link in self._context.links.values())
+        return min(1.0, downstreams / max(1, self._context.settings.max_downstreams))
+
+    def announce(self, *, leaving: bool = False) -> None:
+        context = self._context
+        self._forget_the_long_gone()
+        self._announce_alarm.set(self.interval * context.random.uniform(0.75, 1.25))
+        if not self._is_site:
+            return
+        self._serial = max(self._serial + 1, int(self._clock.wall * 1000))
+        context.sink.remember("serial", b"", self._serial)
+        presence = Presence(
+            context.network.own.chain,
+            self._serial,
+            list(context.settings.addresses[: limits.ADDRESSES]),
+            context.settings.subscription.unfiltered_groups.text if self._carries_briefly() else "",
+            self.load,
+            leaving,
+            list(self._lost_here.items())[-_LOSSES:],
+        )
+        self._lost_here.clear()
+        self._own = read_member(
+            context.network.key.sign(Purpose.PRESENCE, context.network.id, pack(presence))
+        )
+        self._flood(self._own, None)
+
+    def _carries_briefly(self) -> bool:
+        return len(self._context.settings.subscription.unfiltered_groups.text) < limits.PRESENCE_BYTES // 4
+
+    def announce_soon(self) -> None:
+        since = self._clock.now - self._flooded_at.get(self._context.network.own.site, self._clock.now)
+        self._announce_alarm.set(max(0.0, limits.PRESENCE_SPACING - since))
+
+    def check_load(self) -> None:
+        if self._own and (self._own.presence.load == 1) != (self.load == 1):
+            self.announce_soon()
+
+    def report_lost(self, site: bytes) -> None:
+        if site in self.members and self.is_alive(site):
+            self._lost_here[site] = self._reported_lost[site] = self.members[site].presence.serial
+            self.announce_soon()
+
+    def greet(self, link: Link) -> None:
+        if link.is_site:
+            link.send(messages.Roster([(site, each.presence.serial) for site, each in self.members.items()]))
+
+    def part(self, link: Link) -> None:
+        self._briefed.discard(link)
+
+    def on_roster(self, link: Link, message: messages.Roster) -> None:
+        if self._own and link not in self._briefed:
+            self._briefed.add(link)
+            known = dict(message.serials)
+            everyone = [self._own, *self.members.values()]
+            self.tell(
+                link, (each for each in everyone if each.presence.serial > known.get(each.member.site, -1))
+            )
+
+    def tell(self, link: Link, members: Iterable[Member]) -> None:
+        batch: list[Heard] = []
+        size = 0
+        for each in members:
+            site = each.member.site
+            batch.append(
+                Heard(
+                    site,
+                    each.presence.serial,
+                    self._clock.now - self._heard_at.get(site, self._clock.now),
+                    each.signed,
+                )
+            )
+            if (size := size + len(each.signed)) > limits.PRESENCE_BYTES:
+                link.send(messages.Presences(batch))
+                batch, size = [], 0
+        if batch:
+            link.send(messages.Presences(batch))
+
+    def on_presences(self, link: Link, message: messages.Presences) -> None:
+        context = self._context
+        for heard in message.heard:
+            known = self.members.get(heard.site)
+            if known and heard.serial <= known.presence.serial:
+                continue
+            news = read_member(heard.signed)
+            member = context.network.read(news.member.chain)
+            if (member.site, news.presence.serial) != (heard.site, heard.serial):
+                raise Refusal(Reason.MALFORMED, f"a presence of {member.name} is mislabelled")
+            if member.site == context.network.own.site:
+                self._contradict(heard.serial - 1)
+            elif self._is_welcome(member, heard.age):
+                self._keep(news, heard.age)
+                context.learn(member)
+                context.sink.remember("presence", member.site, (news.signed, self._clock.wall - heard.age))
+                self._flood_in_moderation(news, link)
+                if not known or _differs(known, news):
+                    self._on_change()
+
+    def _is_welcome(self, member: Pass, age: float) -> bool:
+        room = member.site in self.members or len(self.members) < limits.MEMBERS
+        standing = not self._context.network.is_revoked(member) and member.expires > self._clock.wall
+        return room and standing and age < limits.MEMBER_MEMORY
+
+    def _contradict(self, serial: int) -> None:
+        """Outbid what is said of this site: that it is lost, or what it said before it lost its count."""
+        if serial >= self._serial:
+            self._serial = min(serial + 1, 2**62)
+            self.announce_soon()
+
+    def _keep(self, news: Member, age: float) -> None:
+        site = news.member.site
+        self.members[site], self._heard_at[site] = news, self._clock.now - age
+        self._context.names[news.member.stamp] = news.member.name
+        for lost, serial in news.presence.lost:
+            if lost == self._context.network.own.site and serial == self._serial:
+                self._contradict(serial)
+            elif lost in self.members and serial == self.members[lost].presence.serial:
+                self._reported_lost[lost] = serial
+
+    def _flood_in_moderation(self, news: Member, source: Link) -> None:
+        """However fast a site speaks, its word is passed on only so often."""
+        flooded_at = self._flooded_at.get(news.member.site)
+        if flooded_at is None or self._clock.now - flooded_at >= limits.PRESENCE_SPACING / 5:
+            self._flood(news, source)
+        else:
+            self._held_back[news.member.site] = None
+            self._flood_alarm.set(limits.PRESENCE_SPACING / 5)
+
+    def _flood_held_back(self) -> None:
+        held_back, self._held_back = self._held_back, {}
+        for site in held_back:
+            if site in self.members:
+                self._flood(self.members[site], None)
+
+    def _flood(self, news: Member, source: Link | None) -> None:
+        self._flooded_at[news.member.site] = self._clock.now
+        for link in self._context.links.values() if self._is_site else ():
+            if link is not source and link.peer.site != news.member.site:
+                self.tell(link, [news])
+
+    def _forget_the_long_gone(self) -> None:
+        for site, each in list(self.members.items()):
+            if not self._is_welcome(each.member, self._clock.now - self._heard_at[site]):
+                for table in (self.members, self._heard_at, self._flooded_at, self._reported_lost):
+                    table.pop(site, None)
+                self._context.sink.remember("presence", site, None)
+
+
+def _differs(old: Member, new: Member) -> bool:
+    """Whether a change could alter anyone's choice of sources."""
+    before, after = (
+        (each.carried, each.presence.addresses, each.presence.leaving, each.presence.load == 1)
+        for each in (old, new)
+    )
+    return before != after or bool(new.presence.lost)

@@ -1,0 +1,235 @@
+"""Taking products in from all links: verifying, suppressing duplicates, and committing in order."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from relay import limits
+from relay.codec.bundle import Bundle
+from relay.errors import Reason, Refusal
+from relay.peer import messages
+from relay.peer.assembly import Assembler, Assembly
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
+from relay.peer.inflow import Inflow
+from relay.peer.link import Link
+from relay.peer.messages import read_ranges
+from relay.peer.parcel import Parcel
+from relay.peer.progress import Progress
+from relay.peer.routing import Routing
+from relay.peer.sender import Sender
+from relay.peer.source import Source
+from relay.product import Buffer
+from relay.queue.entries import StreamKey
+from relay.queue.store import Mark
+from relay.ranges import Ranges
+from relay.subscriptions.subscription import Terms
+
+# An honest peer can pass these on before it has heard of a revocation, so they do not end the link.
+_BLAMELESS = {Reason.REVOKED, Reason.EXPIRED, Reason.NO_RIGHT}
+
+
+class Receiver:
+    def __init__(self, context: Context, sender: Sender | None) -> None:
+        self.context = context
+        self.sources: dict[Link, Source] = {}
+        self.routing = Routing(context, self.sources.values())
+        self.assembler = Assembler(context)
+        self.inflows: dict[StreamKey, Inflow] = {}
+        self.waiting_bytes = 0
+        self._sender = sender
+        self._progress = Progress(context)
+        self._receiving: defaultdict[str, set[StreamKey]] = defaultdict(set)
+        self._watchdog = Alarm(context.clock, self._watch)
+        self._forget_unwanted()
+
+    @property
+    def suppliers(self) -> Collection[Source]:
+        return self.sources.values()
+
+    def add(self, link: Link) -> None:
+        self.sources[link] = Source(link, self.context.clock, self._watchdog)
+        self._subscribe(self.sources[link])
+
+    def remove(self, link: Link) -> None:
+        source = self.sources.pop(link)
+        self.assembler.lost(source)
+        self.routing.lost(source)
+        self._withdraw_all(source)
+
+    def resubscribe(self) -> None:
+        for source in self.suppliers:
+            self._withdraw_all(source)
+        self._forget_unwanted()
+        for source in self.suppliers:
+            self._subscribe(source)
+
+    def _subscribe(self, source: Source) -> None:
+        source.openings += 1
+        source.caught_up = False
+        source.link.send(self._progress.subscription_for(source.link))
+
+    def _withdraw_all(self, source: Source) -> None:
+        source.mark = source.next_mark = None
+        source.before_mark.clear()
+        for inflow in [self.inflows[key] for key in source.offered]:
+            inflow.lose(source)
+            inflow.review()
+
+    def _forget_unwanted(self) -> None:
+        """What passes while a group is not wanted must not count as missed if it is wanted again."""
+        for (origin, group), stream in self.context.sink.streams.items():
+            if stream.next and origin != self.context.network.own.site and not self.context.terms(group):
+                stream.next = 0
+                self.context.sink.save(stream)
+
+    def _inflow(self, key: StreamKey, terms: Terms) -> Inflow:
+        if key not in self.inflows:
+            self.inflows[key] = Inflow(self, key, terms)
+            self._receiving[key[1]].add(key)
+        return self.inflows[key]
+
+    def is_receiving(self, group: str, besides: StreamKey) -> bool:
+        return any(self.inflows[key].asking.asked for key in self._receiving[group] if key != besides)
+
+    def on_have(self, source: Source, message: messages.Have) -> None:
+        for offer in message.offers:
+            key, numbers = (offer.origin, offer.group), read_ranges(offer.numbers)
+            stream = self.context.sink.streams.get(key)
+            if not stream or not all(stream.seen.covers(*each) for each in numbers):
+                self._offer(source, key, numbers, coming=offer.coming and not source.openings)
+        if message.opening and source.openings:
+            source.openings -= 1
+            self._ask_again_for_gaps(source)
+            source.link.send(messages.Start())
+        if message.mark and not source.openings:
+            self._follow(source, message.mark)
+
+    def _offer(self, source: Source, key: StreamKey, numbers: Ranges, *, coming: bool = False) -> None:
+        if terms := self.context.terms(key[1]):
+            inflow = self._inflow(key, terms)
+            try:
+                inflow.offer(source, numbers, coming=coming)
+            finally:
+                inflow.review()
+
+    def _ask_again_for_gaps(self, source: Source) -> None:
+        for key, stream in list(self.context.sink.streams.items()):
+            if stream.missed and source.link.supplies(key):
+                self._offer(source, key, stream.missed)
+
+    def on_lack(self, source: Source, message: messages.Lack) -> None:
+        if inflow := self.inflows.get((message.origin, message.group)):
+            inflow.asking.withdraw(source, read_ranges(message.numbers))
+            inflow.review()
+
+    def on_push(self, source: Source, message: messages.Push, body: Buffer) -> None:
+        context, bundle = self.context, Bundle(message.seal, body, message.absent)
+        origin = context.network.origin_of(bundle)
+        key = origin.site, bundle.group
+        if not (terms := context.terms(bundle.group)):
+            return
+        stream, inflow = context.sink.streams.get(key), self.inflows.get(key)
+        span = Ranges.span(bundle.start, bundle.end)
+        if stream and stream.seen.covers(bundle.first, bundle.end):
+            if not message.early:
+                self.routing.duplicated(source, key, span)
+            return
+        if inflow and not message.early and inflow.in_hand.covers(bundle.first, bundle.end):
+            self.routing.duplicated(source, key, span)
+            self._offer(source, key, span)
+            return
+        if not self._verify(source, bundle, key):
+            return
+        parcel = Parcel(context, bundle, origin, message.path, source, terms)
+        if message.early:
+            self._read_ahead(parcel)
+            return
+        self.routing.delivered(source, key)
+        follows = not stream or stream.next in (0, bundle.start)
+        if follows and not inflow and not (bundle.absent or bundle.large):
+            self.commit(parcel)
+            return
+        inflow = self._inflow(key, terms)
+        try:
+            inflow.accept(parcel)
+        finally:
+            inflow.review()
+
+    def _verify(self, source: Source, bundle: Bundle, key: StreamKey) -> bool:
+        inflow = self.inflows.get(key)
+        requested = inflow and source in inflow.asking.asked
+        try:
+            self.context.network.verify(bundle, 0.0 if requested else self.context.clock.wall)
+        except Refusal as refusal:
+            if refusal.reason not in _BLAMELESS:
+                raise
+            self.context.report(refusal.reason, f"from {source.link.label}: {refusal.detail}", bundle.count)
+            if inflow:
+                inflow.refuse(source, Ranges.span(bundle.start, bundle.end))
+                inflow.review()
+            return False
+        return True
+
+    def _read_ahead(self, parcel: Parcel) -> None:
+        if len(self.assembler.assemblies) < limits.EARLY_ASSEMBLIES and parcel.needs_chunks():
+            self.assembler.add_holder(self.assemble(parcel), parcel.source, Ranges())
+
+    def assemble(self, parcel: Parcel) -> Assembly:
+        columns = parcel.bundle.columns
+        is_new = columns.digests not in self.assembler.assemblies
+        assembly = self.assembler.start(columns, newest_first=parcel.terms.newest_first)
+        if self._sender and is_new and not assembly.is_whole:
+            path = self.context.stamped(parcel.path)
+            self.assembler.add_watchers(assembly, self._sender.preview(parcel.bundle, parcel.key, path))
+        return assembly
+
+    def commit(self, parcel: Parcel) -> None:
+        self.context.sink.stream(parcel.key)
+        if self.context.network.is_revoked(parcel.origin):
+            self.context.report(
+                Reason.REVOKED, f"the pass of {parcel.origin.name} was revoked", parcel.bundle.count
+            )
+            return
+        entry = parcel.entry()
+        self.context.sink.commit(entry)
+        if self._sender:
+            self._sender.forward(entry, None if entry.lacking else parcel.source.link)
+
+    def reviewed(self, inflow: Inflow) -> None:
+        key = inflow.key
+        if inflow.is_done and self.inflows.get(key) is inflow:
+            del self.inflows[key]
+            self._receiving[key[1]].discard(key)
+            if not self._receiving[key[1]]:
+                del self._receiving[key[1]]
+        for source in self.suppliers:
+            if key in source.before_mark and not inflow.expected.overlaps(0, source.before_mark[key]):
+                del source.before_mark[key]
+                self._check_mark(source)
+
+    def _follow(self, source: Source, mark: Mark) -> None:
+        if source.mark:
+            source.next_mark = mark
+            return
+        source.mark, source.next_mark = mark, None
+        source.before_mark = {
+            key: each.expected.end for key, each in self.inflows.items() if each.involves(source)
+        }
+        self._check_mark(source)
+
+    def _check_mark(self, source: Source) -> None:
+        if source.mark and not source.before_mark:
+            self._progress.reached(source.link, source.mark)
+            source.mark, source.caught_up = None, True
+            if source.next_mark:
+                self._follow(source, source.next_mark)
+
+    def _watch(self) -> None:
+        for source in [source for source in self.suppliers if source.is_busy]:
+            self._watchdog.set(limits.STALL / 4)
+            if self.context.sink.congested:
+                source.restart_waiting()
+            elif source.check_for_stall():
+                for key in list(source.asked):
+                    self.inflows[key].review()
+            self.assembler.review(source)

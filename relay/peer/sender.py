@@ -1,0 +1,151 @@
+"""A site's feeds together: who subscribes to what, where each starts, and what is kept for them."""
+
+from collections.abc import Iterator
+
+from relay import limits
+from relay.codec.bundle import Bundle
+from relay.peer import messages
+from relay.peer.context import Context
+from relay.peer.feed import Feed
+from relay.peer.link import Link
+from relay.queue.entries import Entry, StreamKey
+from relay.queue.holds import Hold, owed_from
+from relay.queue.store import Store
+from relay.ranges import ENDLESS, Ranges
+from relay.subscriptions.patterns import example
+from relay.subscriptions.subscription import Subscription, Terms
+
+
+class Sender:
+    def __init__(self, context: Context, store: Store) -> None:
+        self.feeds: dict[Link, Feed] = {}
+        self.store = store
+        self._context = context
+        self._generation = 0
+        self._audiences: dict[str, tuple[int, dict[Feed, Terms]]] = {}
+
+    def add(self, link: Link) -> None:
+        self.feeds[link] = Feed(self._context, self.store, link)
+
+    def remove(self, link: Link) -> None:
+        del self.feeds[link]
+        self._generation += 1
+        if hold := self.store.holds.get(self._hold_key(link)):
+            hold.until = self._context.clock.wall + limits.CONSUMER_GRACE
+            self.store.hold(
+                self._hold_key(link), None if self._context.network.is_revoked(link.peer) else hold
+            )
+
+    def forward(self, entry: Entry, source: Link | None = None) -> None:
+        for feed, terms in self._audience(entry.bundle.group).items():
+            if feed.link is not source:
+                feed.offer(entry, terms)
+
+    def preview(self, bundle: Bundle, key: StreamKey, path: bytes) -> Iterator[Link]:
+        """Tell peers of a large product that is not whole here yet, and yield those that were told."""
+        for feed, terms in self._audience(bundle.group).items():
+            wanted = not terms.unwanted_bodies(bundle.columns, self._context.clock.wall)
+            if (
+                wanted
+                and feed.link.peer.stamp not in path
+                and not feed.is_behind(key)
+                and feed.introduce(bundle)
+            ):
+                feed.link.send(messages.Push(0, bundle.seal, [], path, early=True))
+                yield feed.link
+
+    def _audience(self, group: str) -> dict[Feed, Terms]:
+        generation, audience = self._audiences.get(group, (-1, {}))
+        if generation != self._generation:
+            wanted = (
+                (feed, feed.link.terms(group) if feed.generation > generation else audience.get(feed))
+                for feed in self.feeds.values()
+            )
+            audience = {feed: terms for feed, terms in wanted if terms}
+            if len(self._audiences) * len(self.feeds) > 10 * limits.STREAMS:
+                self._audiences.clear()
+            self._audiences[group] = self._generation, audience
+        return audience
+
+    def subscribe(self, link: Link, subscription: Subscription, message: messages.Subscribe) -> None:
+        feed, store = self.feeds[link], self.store
+        feed.generation = self._generation = self._generation + 1
+        feed.outbox.rate_cap = min(filter(None, (message.rate, self._context.rate_cap(link))), default=0)
+        resumed = store.position_of(message.resume) if message.resume else None
+        start = store.position_at(self._context.clock.wall - message.age) if resumed is None else resumed
+        backlog: dict[StreamKey, Ranges] = {}
+        needs_from = start
+        for key, stream in store.streams.items():
+            position = min(start, self._owed_from(key)) if link.is_site else start
+            if stream.last >= position and link.terms(key[1]):
+                backlog[key] = stream.since(position, including_lost=resumed is not None)
+                needs_from = min(needs_from, position)
+        for note in self._notes(link, subscription):
+            link.send(messages.Note(note))
+        self._hold(link, subscription, needs_from)
+        feed.open(backlog)
+
+    def _owed_from(self, key: StreamKey) -> int:
+        """What no site has taken yet goes to the first that comes, however old it is."""
+        network = self._context.network
+        return (
+            owed_from(self.store.holds.values(), network.id, key[1])
+            if key[0] == network.own.site
+            else ENDLESS
+        )
+
+    def _notes(self, link: Link, subscription: Subscription) -> Iterator[str]:
+        own, wanted = self._context.network.own, (subscription.groups, *link.peer.read)
+        carried = (self._context.settings.subscription.unfiltered_groups, *own.read)
+        if group := example(wanted, outside=carried):
+            yield (
+                f"{own.name} does not carry in full all that you ask for, such as a group named {group}. "
+                "Of those groups it has only what it publishes itself, or a part."
+            )
+        yield from subscription.near_misses(
+            {group for _, group in self.store.streams if link.peer.may_read(group)}
+        )
+
+    def _hold(self, link: Link, subscription: Subscription, position: int) -> None:
+        key, peer, holds = self._hold_key(link), link.peer, self.store.holds
+        if key in holds or len(holds) < limits.KNOWN_PEERS:
+            wanted, whole = (subscription.groups, *peer.read), (subscription.unfiltered_groups, *peer.read)
+            hold = Hold(peer.name, peer.network, position, wanted, whole, link.is_site)
+            self.store.hold(key, hold, promptly=link.is_site and key not in holds)
+        # Holds that stood in for a peer yet to be met have done their work.
+        if len(peer.ids) > 1 and (invited := holds.get(peer.ids[-2])):
+            invited.position = ENDLESS
+            self.store.hold(peer.ids[-2], invited)
+        if link.is_site and peer.network in holds:
+            self.store.hold(peer.network, None, promptly=True)
+
+    def drop_revoked(self) -> None:
+        network = self._context.network
+        for member in filter(network.is_revoked, network.passes.values()):
+            if network.id + member.site in self.store.holds and member.site not in self._context.links:
+                self.store.hold(network.id + member.site, None)
+
+    def handle(self, link: Link, message: messages.Message) -> None:
+        feed = self.feeds[link]
+        match message:
+            case messages.Want():
+                feed.on_want(message)
+            case messages.Cancel():
+                feed.on_cancel(message)
+            case messages.Route():
+                feed.routes.apply(message)
+            case messages.GetChunks():
+                feed.on_get_chunks(message)
+            case messages.Start():
+                feed.on_start()
+            case messages.Ack():
+                self._on_ack(link, message)
+
+    def _on_ack(self, link: Link, message: messages.Ack) -> None:
+        position = self.store.position_of(message.mark)
+        if position is not None and (hold := self.store.holds.get(self._hold_key(link))):
+            hold.position = position
+            self.store.hold(self._hold_key(link), hold)
+
+    def _hold_key(self, link: Link) -> bytes:
+        return link.peer.network + link.peer.site

@@ -1,0 +1,85 @@
+"""One link as a supplier: what it has been asked for, how it is doing, and how far it has been followed."""
+
+from collections import Counter
+
+from relay import limits
+from relay.peer.clock import Alarm, Clock
+from relay.peer.link import Link
+from relay.peer.messages import Route
+from relay.peer.routes import Routes
+from relay.queue.entries import StreamKey
+from relay.queue.store import Mark
+
+_RATE_MEMORY = 5 * limits.MINUTE
+
+
+class Source:
+    def __init__(self, link: Link, clock: Clock, watchdog: Alarm) -> None:
+        self.link = link
+        self.routes = Routes()
+        # Dictionaries serve as ordered sets, so that a simulation repeats exactly.
+        self.offered: dict[StreamKey, None] = {}
+        self.asked: dict[StreamKey, None] = {}
+        self.chunks_asked: dict[tuple[bytes, int], float] = {}
+        self.chunk_load: Counter[str] = Counter()
+        self.chunk_depth = 8
+        self.openings = 0
+        self.caught_up = False
+        self.mark: Mark | None = None
+        self.next_mark: Mark | None = None
+        self.before_mark: dict[StreamKey, int] = {}
+        """For each stream, the number below which all must be settled before `mark` is reached."""
+        self.duplicates = 0
+        self._clock = clock
+        self._watchdog = watchdog
+        self._stalled_at = clock.now
+        self._busy_since = clock.now, 0
+        self._busy_rate = 0.0, clock.now - _RATE_MEMORY
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.asked or self.chunks_asked)
+
+    def expect_data(self) -> None:
+        """Call this before asking for something."""
+        if not self.is_busy:
+            self.restart_waiting()
+            self._watchdog.set(limits.STALL / 4)
+
+    def restart_waiting(self) -> None:
+        self._busy_since = self._clock.now, self.link.data_received
+
+    def check_for_stall(self) -> bool:
+        """Say whether it has just been found to owe data and be silent."""
+        quiet = self._clock.now - max(self.link.heard_at, self._busy_since[0])
+        stalls = quiet > limits.STALL + 2 * self.link.round_trip and self.link.heard_at >= self._stalled_at
+        if stalls:
+            self._stalled_at = self._clock.now
+        return stalls
+
+    @property
+    def is_stalled(self) -> bool:
+        """It has gone silent, as when it is frozen or cut off."""
+        return self.link.heard_at < max(self._stalled_at, self._clock.now - 1.5 * limits.HEARTBEAT)
+
+    @property
+    def withholds(self) -> bool:
+        """It keeps the link alive, and sends none of the data that it owes."""
+        return self._clock.now - max(self.link.data_at, self._busy_since[0]) > limits.PROMISE_WAIT
+
+    def measure_rate(self) -> float:
+        since, received = self._busy_since
+        self._busy_rate = (
+            (self.link.data_received - received) / max(self._clock.now - since, 1e-3),
+            self._clock.now,
+        )
+        return self._busy_rate[0]
+
+    def may_beat(self, rate: float) -> bool:
+        known, measured_at = self._busy_rate
+        return self._clock.now - measured_at >= _RATE_MEMORY or known > 1.5 * rate
+
+    def route(self, origin: bytes, group: str | None, *, push: bool) -> None:
+        route = Route(origin, group, push)
+        self.routes.apply(route)
+        self.link.send(route)
