@@ -1,0 +1,1 @@
+"""A site directory and its config; the wiring, intake and control socket of `relayd`."""

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint sim bench
+
+demo: .venv/installed
+	$(BIN)/relay demo $(FILES)
+
+test: .venv/installed
+	$(BIN)/pytest -n 3 -q -rs
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sim: .venv/installed
+	$(BIN)/python -m sims $(SCENARIO)
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ROWS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,211 @@
+"""Subscribing and fetching, from a site's queue or, with an invitation, straight from the network."""
+
+import os
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from types import TracebackType
+from typing import Any, BinaryIO, Self, TypeAlias
+
+from relay import limits
+from relay.consumer import AsyncProducts, Products, Supply
+from relay.errors import RelayError
+from relay.product import Attributes, Buffer, Product, encode_name, parse_group, parse_id
+from relay.queue.entries import Query
+from relay.site.directory import Site
+from relay.site.publisher import Publisher, Receipt
+from relay.subscriptions.parsing import load_subscription, parse_subscription
+from relay.words import parse_time
+
+Location: TypeAlias = str | os.PathLike[str]
+Moment: TypeAlias = str | float | datetime
+"""Text like `10m` or `2027-01-02T08:00`, Unix seconds, or a datetime."""
+
+
+def subscribe(
+    patterns: Location = "*",
+    *,
+    site: Location | None = None,
+    invitation: Location | None = None,
+    since: Moment | None = None,
+    resume: Location | None = None,
+    follow: bool = True,
+) -> Products:
+    """Iterate over the products that match, starting an hour back unless `since` says otherwise.
+
+    `resume` makes it continue where it last stopped: at a site it is a name, and with an invitation a
+    directory. Without `follow`, it ends once it has caught up.
+    """
+    return Products(_supply(patterns, site, invitation, since, resume, follow), follow=follow)
+
+
+def subscribe_async(
+    patterns: Location = "*",
+    *,
+    site: Location | None = None,
+    invitation: Location | None = None,
+    since: Moment | None = None,
+    resume: Location | None = None,
+    follow: bool = True,
+) -> AsyncProducts:
+    """`subscribe`, for trio."""
+    return AsyncProducts(_supply(patterns, site, invitation, since, resume, follow), follow=follow)
+
+
+def _supply(
+    patterns: Location,
+    site: Location | None,
+    invitation: Location | None,
+    since: Moment | None,
+    resume: Location | None,
+    follow: bool,
+) -> Supply:
+    subscription = load_subscription(os.fspath(patterns))
+    start = None if since is None else _unix_seconds(since)
+    if invitation is None:
+        from relay.site.cursor import Cursor
+
+        start = time.time() - limits.NEWCOMER_BACKLOG if start is None else start
+        return Cursor(
+            Site.existing(site),
+            subscription,
+            start,
+            name=None if resume is None else os.fspath(resume),
+            follow=follow,
+        )
+    from relay.reader.reader import Reader
+    from relay.trust.invitations import load_invitation
+
+    loaded = load_invitation(os.fspath(invitation))
+    loaded.check_readable(subscription.groups)
+    return Reader(
+        loaded, subscription, since=start, directory=Path(resume) if resume else None, patient=follow
+    )
+
+
+def _unix_seconds(moment: Moment) -> float:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return parse_time(moment) if isinstance(moment, str) else float(moment)
+
+
+def fetch(
+    id: str | None = None,
+    *,
+    group: str | None = None,
+    name: str | None = None,
+    at: Moment | None = None,
+    site: Location | None = None,
+    invitation: Location | None = None,
+) -> Product:
+    """Get one product from whoever holds it: by id, or the newest of a group and name created by a time."""
+    if id is not None and name is None and at is None:
+        query = Query(parse_id(id), parse_group(group) if group else "")
+    elif id is None and group is not None and name is not None:
+        query = Query(b"", parse_group(group), encode_name(name))
+        query = query if at is None else query._replace(time=_unix_seconds(at))
+    else:
+        raise RelayError(
+            "Say which product to fetch: by its id, or by its group and name and perhaps a time."
+        )
+    product = _fetch_at(Site.existing(site), query) if invitation is None else _fetch_with(invitation, query)
+    if not product:
+        raise RelayError("No site within reach holds that product, or this member may not read its group.")
+    return product
+
+
+def _fetch_at(site: Site, query: Query) -> Product | None:
+    from relay.queue.log import Log
+    from relay.site import control
+
+    log = Log(site.directory)
+    if query.id and (held := log.product(query.id)) and not held.on_demand:
+        return held
+    if not (answer := control.ask(site, control.Fetch(*query[:4]), timeout=None)):
+        raise RelayError("Fetching needs the site's daemon. Start relayd.")
+    return log.product(answer.result) if answer.result else None
+
+
+def _fetch_with(invitation: Location, query: Query) -> Product | None:
+    from relay.reader.reader import Reader
+    from relay.trust.invitations import load_invitation
+
+    reader = Reader(
+        load_invitation(os.fspath(invitation)), parse_subscription(""), patient=False, query=query
+    )
+    with Products(reader, follow=False) as products:
+        return next(products, None)
+
+
+async def fetch_async(
+    id: str | None = None,
+    *,
+    group: str | None = None,
+    name: str | None = None,
+    at: Moment | None = None,
+    site: Location | None = None,
+    invitation: Location | None = None,
+) -> Product:
+    """`fetch`, for trio."""
+    import trio
+
+    fetching = partial(fetch, id, group=group, name=name, at=at, site=site, invitation=invitation)
+    return await trio.to_thread.run_sync(fetching, abandon_on_cancel=True)
+
+
+class AsyncPublisher:
+    """`Publisher`, for trio."""
+
+    def __init__(self, site: Location | None = None, *, network: str | None = None) -> None:
+        self._publisher = Publisher(site, network=network)
+
+    async def publish(
+        self,
+        group: str,
+        name: str,
+        data: Buffer | Path | BinaryIO,
+        *,
+        created: float | None = None,
+        key: bytes | None = None,
+        attributes: Attributes | None = None,
+    ) -> Receipt:
+        receipt: Receipt = await _in_thread(
+            self._publisher.publish, group, name, data, created=created, key=key, attributes=attributes
+        )
+        return receipt
+
+    async def send(
+        self,
+        group: str,
+        name: str,
+        data: Buffer | Path | BinaryIO,
+        *,
+        created: float | None = None,
+        key: bytes | None = None,
+        attributes: Attributes | None = None,
+    ) -> None:
+        await _in_thread(
+            self._publisher.send, group, name, data, created=created, key=key, attributes=attributes
+        )
+
+    async def flush(self) -> None:
+        await _in_thread(self._publisher.flush)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        import trio
+
+        with trio.CancelScope(shield=True):
+            await _in_thread(self._publisher.__exit__, kind, error, trace)
+
+
+async def _in_thread(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    import trio
+
+    return await trio.to_thread.run_sync(partial(function, *arguments, **keywords))

@@ -1,0 +1,97 @@
+"""`relay ls`, `cat` and `fetch`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from relay import api
+from relay.cli.common import TIME, json_option, print_product, site_option, start_logging
+from relay.consumer import Products
+from relay.errors import RelayError
+from relay.files import replacing
+from relay.product import Product, parse_id
+from relay.queue.log import Log
+from relay.site.cursor import Cursor
+from relay.site.directory import Site
+from relay.subscriptions.parsing import load_subscription
+
+
+@click.command()
+@click.argument("patterns", default="*")
+@click.option(
+    "--since", type=TIME, default="all", help="Only what arrived since, like 10m or 2027-01-02T08:00."
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on listing products as they arrive.")
+@json_option
+@site_option
+def ls(patterns: str, since: float, follow: bool, as_json: bool) -> None:
+    """List the products in the queue, oldest first.
+
+    \b
+    Example:
+      relay ls 'wx.*,!wx.nexrad2.*' --since 10m --follow
+    """
+    start_logging(verbose=False)
+    cursor = Cursor(Site.existing(), load_subscription(patterns), since, with_bodies=False, follow=follow)
+    with Products(cursor, follow=follow) as products:
+        for product in products:
+            print_product(product, as_json)
+            if follow:
+                sys.stdout.flush()
+
+
+@click.command()
+@click.argument("product_id", metavar="ID")
+@site_option
+def cat(product_id: str) -> None:
+    """Write a product from the queue to standard output.
+
+    \b
+    Example:
+      relay cat 3f9a0c1d5e7b2a486c1d0e9f8b7a6c5d > sweep.bin
+    """
+    if not (product := Log(Site.existing().directory).product(parse_id(product_id))):
+        raise RelayError(
+            f"{product_id} is not in the queue. See `relay ls`, or ask peers with `relay fetch`."
+        )
+    _write(product, None)
+
+
+@click.command()
+@click.argument("product_id", metavar="[ID]", required=False)
+@click.option("-g", "--group", help="With --name: the group to look in.")
+@click.option("-n", "--name", help="Fetch the newest product of this name.")
+@click.option("--at", type=TIME, help="With --name: the newest that was created by this time.")
+@click.option("--invitation", help="Fetch as a reader, without a site.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output."
+)
+@site_option
+def fetch(
+    product_id: str | None,
+    group: str | None,
+    name: str | None,
+    at: float | None,
+    invitation: str | None,
+    output: Path | None,
+) -> None:
+    """Get an on-demand or missed product from whoever holds it.
+
+    \b
+    Examples:
+      relay fetch 3f9a0c1d5e7b2a486c1d0e9f8b7a6c5d -o run.grib2
+      relay fetch -g wx.sat.g19 -n latest.nc --at 2027-01-02T08:00 -o scene.nc
+    """
+    start_logging(verbose=False)
+    _write(api.fetch(product_id, group=group, name=name, at=at, invitation=invitation), output)
+
+
+def _write(product: Product, output: Path | None) -> None:
+    chunks = product.chunks()
+    if output and (output.is_file() or not output.exists()):
+        with replacing(output) as file:
+            file.writelines(chunks)
+    else:
+        with click.open_file(output or "-", "wb") as stream:
+            stream.writelines(chunks)

@@ -1,0 +1,1 @@
+"""`relay demo`, and the throwaway sites and made-up feed that tests, benchmarks and the simulator share."""

@@ -1,0 +1,150 @@
+"""Throwaway sites, each with a real `relayd` process, on this machine."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from relay import limits
+from relay.errors import RelayError
+from relay.queue.log import Log
+from relay.site import control, setup
+from relay.site.config import editing_config
+from relay.site.directory import Site
+from relay.subscriptions.patterns import parse_patterns
+from relay.trust.invitations import Invitation
+
+RELAY = (sys.executable, "-P", "-m", "relay")
+
+T = TypeVar("T")
+
+
+def wait_until(condition: Callable[[], T], what: str, timeout: float = 30.0, interval: float = 0.01) -> T:
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise RelayError(f"Gave up after {timeout:.0f} s of waiting for {what}.")
+        time.sleep(interval)
+    return result
+
+
+class LocalSite:
+    def __init__(
+        self, directory: Path, name: str, address: str, prefix: Sequence[str], **settings: Any
+    ) -> None:
+        self.name = name
+        self.address = address
+        self.directory = directory / name
+        self.log_file = directory / f"{name}.log"
+        self.site = Site(self.directory)
+        self.process: subprocess.Popen[bytes] | None = None
+        self._prefix = prefix
+        setup.create_site(self.site, name, listen=address, **settings)
+
+    def invite(
+        self, name: str, read: str = "*", publish: str = "", *, lifetime: float = limits.DAY, **rights: bool
+    ) -> Invitation:
+        patterns = {"read": parse_patterns(read), "publish": parse_patterns(publish)}
+        invitation = setup.invite(self.site, name, lifetime=lifetime, network=None, **patterns, **rights)
+        self.reload()
+        return invitation
+
+    def join(
+        self, invitation: Invitation, want: str | None = None, *, peers: Sequence["LocalSite"] | None = None
+    ) -> None:
+        """With `peers`, those are pinned in place of the invitation's addresses."""
+        if peers is not None:
+            invitation = Invitation(invitation.ticket, invitation.key, ())
+        setup.join(self.site, invitation, want, None)
+        for peer in peers or ():
+            setup.add_peer(self.site, peer.address, None)
+        self.reload()
+
+    def configure(self, **settings: Any) -> None:
+        with editing_config(self.site) as document:
+            document.update(settings)
+        self.reload()
+
+    def reload(self) -> None:
+        control.ask(self.site, control.Reload())
+
+    def start(self, *, wait: bool = True) -> None:
+        with self.log_file.open("ab") as log:
+            command = [*self._prefix, *RELAY, "daemon", "--site", str(self.directory)]
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        if wait:
+            self.wait_until_running()
+
+    def wait_until_running(self) -> None:
+        wait_until(self.status, f"{self.name} to start")
+
+    def status(self) -> dict[str, Any]:
+        """Empty while the daemon is not running."""
+        if self.process and self.process.poll() is not None:
+            raise RelayError(f"The daemon of {self.name} ended: {self.log_file.read_text()[-4000:]}")
+        answer = control.ask(self.site, control.Status())
+        return answer.result if answer else {}
+
+    def linked(self) -> set[str]:
+        """The names of the peers that it is linked to and has caught up with."""
+        return {peer["name"] for peer in self.status().get("peers", ()) if peer["state"] == "up"}
+
+    def count(self) -> int:
+        """How many products its queue has taken in all."""
+        log = Log(self.directory)
+        try:
+            return log.ring.ordinal
+        finally:
+            log.close()
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+        if self.process:
+            self.process.send_signal(how)
+            self.process.wait()
+            self.process = None
+
+
+class Sandbox:
+    """Kills the daemons that it started when its `with` block ends."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.sites: list[LocalSite] = []
+        self._reservations: list[socket.socket] = []
+
+    def site(
+        self, name: str, *, address: str | None = None, prefix: Sequence[str] = (), **settings: Any
+    ) -> LocalSite:
+        """`settings` are those of relay.toml. Unless they say so, it dials only whom it is told to."""
+        settings = {"queue_size": "64MB", "discover": False} | settings
+        self.sites.append(LocalSite(self.directory, name, address or self.free_address(), prefix, **settings))
+        return self.sites[-1]
+
+    def free_address(self) -> str:
+        # While this stays bound, the port is given to nobody else, and a daemon can still listen on it.
+        reservation = socket.socket()
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        self._reservations.append(reservation)
+        return f"127.0.0.1:{reservation.getsockname()[1]}"
+
+    def start(self, *sites: LocalSite) -> None:
+        """Start some sites at once, or all that are not running."""
+        starting = sites or [site for site in self.sites if not site.process]
+        for site in starting:
+            site.start(wait=False)
+        for site in starting:
+            site.wait_until_running()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for site in self.sites:
+            site.stop(signal.SIGKILL)
+        for reservation in self._reservations:
+            reservation.close()

@@ -1,0 +1,149 @@
+"""Writing products to DIR/GROUP/NAME. Whatever its name, each survives, whole, and inside DIR.
+
+The newest product of a name has the plain name. Earlier ones, and late ones, have a hash of their content
+before the extension. Writing the same thing twice changes nothing, so a crash leaves no extra copies.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from blake3 import blake3
+
+from relay import files
+from relay.product import Buffer, Product, encode_name
+
+STATE_DIRECTORY = ".relay"
+
+_DRAFT = b".relay-draft"
+_LONGEST_PART = 255
+_LONGEST_PATH = 1000
+_DEEPEST = 32
+_MOST_SYNCED_SINGLY = 500
+
+
+class Folder:
+    def __init__(self, directory: Path) -> None:
+        self._root = os.fsencode(directory)
+        self._unsynced: set[bytes] = set()
+
+    def write(self, product: Product) -> Path:
+        *parents, leaf = path_parts(encode_name(product.name))
+        directory = self._directory(product.group.encode(), parents)
+        draft, path = directory + b"/" + _DRAFT, directory + b"/" + leaf
+        with open(draft, "wb", buffering=0) as file:
+            offset = 0
+            for chunk in product.chunks():
+                files.write_at(file.fileno(), offset, chunk)
+                offset += len(chunk)
+        if os.path.lexists(path):
+            path = self._share_name(directory, leaf, draft, late=product.late)
+        else:
+            self._put(draft, path)
+        return Path(os.fsdecode(path))
+
+    def _directory(self, group: bytes, parents: list[bytes]) -> bytes:
+        directory = self._root + b"/" + group
+        if not os.path.isdir(directory):
+            os.makedirs(directory)
+            self._unsynced.add(self._root)
+        for part in parents:
+            # A file or a link that has the name is left alone: a link could lead out of the directory.
+            while (mode := _mode(directory + b"/" + part)) and not stat.S_ISDIR(mode):
+                part = _tagged(part, _tag([part]))
+            if not mode:
+                os.mkdir(directory + b"/" + part)
+                self._unsynced.add(directory)
+            directory += b"/" + part
+        return directory
+
+    def _share_name(self, directory: bytes, leaf: bytes, draft: bytes, *, late: bool) -> bytes:
+        path, tag = directory + b"/" + leaf, _tag_of_file(draft)
+        holder = _tag_of_file(path)
+        if holder == tag:
+            os.unlink(draft)
+            self._unsynced |= {path, directory}
+            return path
+        own_place = _place(directory, leaf, tag)
+        if late or not holder:
+            self._put(draft, own_place)
+            return own_place
+        # It is copied aside, not moved, so that the plain name is never missing.
+        shutil.copy2(path, draft + b"-old")
+        self._put(draft + b"-old", _place(directory, leaf, holder))
+        self._put(draft, path)
+        with suppress(FileNotFoundError):
+            os.unlink(own_place)
+        return path
+
+    def _put(self, draft: bytes, path: bytes) -> None:
+        os.replace(draft, path)
+        self._unsynced |= {path, os.path.dirname(path)}
+
+    def sync(self) -> None:
+        """Make what has been written durable. Any thread may call this."""
+        paths = [self._unsynced.pop() for _ in range(len(self._unsynced))]
+        if len(paths) > _MOST_SYNCED_SINGLY:
+            os.sync()
+            return
+        for path in paths:
+            with suppress(FileNotFoundError):
+                files.sync(os.fsdecode(path))
+
+
+def path_parts(name: bytes) -> list[bytes]:
+    """The folders and file name for a product's name. Ordinary names come out as they went in."""
+    parts = name.split(b"/")
+    if len(name) > _LONGEST_PATH or len(parts) > _DEEPEST:
+        return [_tagged(_usable(b"_".join(parts)), _tag([name]))]
+    return [
+        _tagged(_usable(part), _tag([part])) if len(_usable(part)) > _LONGEST_PART else _usable(part)
+        for part in parts
+    ]
+
+
+def _usable(part: bytes) -> bytes:
+    reserved = part in (b"", b".", b"..") or part.startswith(_DRAFT)
+    return b"_" * reserved + part.replace(b"\0", b"%00")
+
+
+def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:
+    """A path for content with this tag, at which there is nothing else."""
+    while True:
+        leaf = _tagged(leaf, tag if tag not in leaf else _tag([leaf]))
+        path = directory + b"/" + leaf
+        if not os.path.lexists(path) or _tag_of_file(path) == tag:
+            return path
+
+
+def _tagged(name: bytes, tag: bytes) -> bytes:
+    stem, extension = os.path.splitext(name)
+    if len(extension) > 16:
+        stem, extension = name, b""
+    stem = stem[: _LONGEST_PART - len(extension) - len(tag) - 1].decode(errors="ignore").encode()
+    return stem + b"~" + tag + extension
+
+
+def _tag(content: Iterable[Buffer]) -> bytes:
+    hasher = blake3()
+    for piece in content:
+        hasher.update(piece)
+    return hasher.hexdigest(8).encode()
+
+
+def _tag_of_file(path: bytes) -> bytes:
+    """Empty for anything but a regular file."""
+    if not stat.S_ISREG(_mode(path)):
+        return b""
+    with open(path, "rb") as file:
+        return _tag(iter(lambda: file.read(1 << 20), b""))
+
+
+def _mode(path: bytes) -> int:
+    try:
+        return os.lstat(path).st_mode
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,125 @@
+"""What commands and programs say to their site's daemon, and their end of the connection."""
+
+import socket
+from collections import deque
+from contextlib import closing
+from typing import Any
+
+from relay import limits
+from relay.codec.bundle import Columns
+from relay.codec.frames import FrameReader, frame_start
+from relay.codec.records import Count, Id, Record, pack, unpack
+from relay.errors import RelayError
+from relay.product import Buffer
+from relay.site.directory import Site
+
+
+class Publish(Record, tag="publish-1"):
+    """Its body is the products. A large one follows instead, as one Upload for each chunk."""
+
+    batch: Id
+    network: str | None
+    columns: Columns
+
+
+class Upload(Record, tag="upload"):
+    pass
+
+
+class Published(Record, tag="published"):
+    """It is on disk."""
+
+    ids: bytes
+    duplicates: list[int]
+    networks: list[str]
+
+
+class Follow(Record, tag="follow"):
+    """Keep the queue from `needed` on. If `read` is given, answer once the queue has grown past it."""
+
+    name: str | None
+    needed: Count
+    read: Count | None
+
+
+class Fetch(Record, tag="fetch"):
+    id: bytes
+    group: str
+    name: bytes
+    time: float
+
+
+class Status(Record, tag="status"):
+    pass
+
+
+class Reload(Record, tag="reload"):
+    pass
+
+
+class Done(Record, tag="done"):
+    result: Any = None
+
+
+class Failed(Record, tag="failed"):
+    message: str
+
+
+Request = Publish | Upload | Follow | Fetch | Status | Reload
+Reply = Published | Done | Failed
+
+
+def decode(head: Buffer, kind: Any) -> Any:
+    return unpack(head, kind)
+
+
+class Client:
+    """Raises ConnectionError if the daemon stops."""
+
+    def __init__(self, connection: socket.socket, timeout: float | None = limits.WRITER_WAIT) -> None:
+        self.socket = connection
+        connection.settimeout(timeout)
+        self._reader = FrameReader(limits.FRAME_BYTES)
+        self._replies: deque[Reply] = deque()
+
+    def send(self, request: Request, body: Buffer = b"") -> None:
+        start = frame_start(pack(request), len(body))
+        try:
+            for piece in (start + body,) if len(body) < 16 * limits.KIB else (start, body):
+                self.socket.sendall(piece, socket.MSG_NOSIGNAL)
+        except TimeoutError:
+            raise _unresponsive() from None
+
+    def receive(self) -> Reply:
+        while not self._replies:
+            try:
+                count = self.socket.recv_into(self._reader.space)
+            except TimeoutError:
+                raise _unresponsive() from None
+            if not count:
+                raise ConnectionResetError
+            self._replies.extend(decode(head, Reply) for head, _ in self._reader.filled(count))
+        return self._replies.popleft()
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def _unresponsive() -> RelayError:
+    return RelayError(f"relayd has not answered for {limits.WRITER_WAIT:.0f} s. See its log, or restart it.")
+
+
+def ask(site: Site, request: Request, timeout: float | None = limits.WRITER_WAIT) -> Done | None:
+    """The daemon's answer, or None if it is not running."""
+    if not (connection := site.connect()):
+        return None
+    with closing(Client(connection, timeout)) as client:
+        try:
+            client.send(request)
+            reply = client.receive()
+        except ConnectionError:
+            return None
+    if isinstance(reply, Failed):
+        raise RelayError(reply.message)
+    assert isinstance(reply, Done)
+    return reply

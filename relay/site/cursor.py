@@ -1,0 +1,191 @@
+"""Reading a site's queue from another process, without a lock."""
+
+import json
+import re
+import time
+from typing import NamedTuple
+
+from relay.consumer import Supply
+from relay.errors import RelayError
+from relay.files import replacing
+from relay.product import Product
+from relay.queue.entries import Entry
+from relay.queue.log import Log
+from relay.queue.records import Kind, Record
+from relay.ranges import ENDLESS
+from relay.reports import log
+from relay.site import control
+from relay.site.directory import Site
+from relay.subscriptions.subscription import Subscription
+from relay.words import counted, format_time
+
+_REPORT_INTERVAL = 0.5
+_POLL_INTERVAL = 0.1
+_REMEMBERED_GROUPS = 10_000
+
+
+class Place(NamedTuple):
+    """Just after a record, or after some of its products."""
+
+    position: int
+    done: int
+    """How many products of the record at `position` have been dealt with."""
+    epoch: int
+    ordinal: int
+    latest: float
+
+
+class Cursor(Supply):
+    def __init__(
+        self,
+        site: Site,
+        subscription: Subscription,
+        since: float,
+        *,
+        name: str | None = None,
+        with_bodies: bool = True,
+        follow: bool = True,
+    ) -> None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
+        self._site = site
+        self._subscription = subscription
+        self._name = name
+        self._with_bodies = with_bodies
+        self._file = site.directory / "cursors" / f"{name}.v1" if name else None
+        self._log = Log(site.directory)
+        self._client: control.Client | None = None
+        self._reported_at = 0.0
+        self._waking = False
+        self._unmatched: set[str] | None = set()
+        self._saved = self._load()
+        self._since = 0.0 if self._saved else since
+        self._place = self._saved or Place(self._log.position_at(since), 0, 0, -1, since)
+        self._batch: tuple[Place, list[int]] | None = None
+        self._end = ENDLESS if follow else self._log.ring.head
+        self._report()
+
+    def _load(self) -> Place | None:
+        if not self._file or not self._file.exists():
+            return None
+        try:
+            place = Place(*json.loads(self._file.read_bytes()))
+        except (ValueError, TypeError):
+            raise RelayError(
+                f"{self._file} is damaged. Delete it, and give `since` to say where to start."
+            ) from None
+        # After a power cut, a later epoch may have used the same positions again.
+        later = self._log.position_past(lambda record: record.epoch <= place.epoch)
+        return (
+            place._replace(position=later, done=0) if 0 < later < place.position + bool(place.done) else place
+        )
+
+    def next_batch(self) -> list[Product]:
+        if time.monotonic() > self._reported_at + _REPORT_INTERVAL:
+            self._report()
+        for record in self._log.records(self._place.position, min(self._end, self._log.ring.head)):
+            start = self._place
+            if record.position > start.position:
+                self._report_gap(start.ordinal, start.latest, record)
+            entry = Entry.load(record) if record.kind == Kind.ENTRY else None
+            shown = entry.shown if entry else ()
+            self._place = Place(record.end, 0, record.epoch, record.ordinal + len(shown), record.latest)
+            done = start.done if record.position == start.position else 0
+            if entry and (indexes := self._select(record, entry, done)):
+                self._batch = Place(record.position, 0, record.epoch, record.ordinal, record.latest), indexes
+                return list(self._log.products(record, entry, indexes))
+        self._batch = None
+        return []
+
+    def _select(self, record: Record, entry: Entry, done: int) -> list[int]:
+        columns = entry.bundle.columns
+        if not (terms := self._subscription.terms(columns.group)):
+            if self._unmatched is not None and len(self._unmatched) < _REMEMBERED_GROUPS:
+                self._unmatched.add(columns.group)
+            return []
+        self._unmatched = None
+        skipped = terms.filtered(columns) | terms.too_old(columns, time.time())
+        indexes = [index for index in entry.shown if index >= done and index not in skipped]
+        if not indexes or record.received < self._since:
+            return []
+        whole = self._log.read(record.position) if self._with_bodies else record
+        if whole and self._log.is_whole(entry):
+            entry.bundle.bodies = whole.body
+            return indexes
+        if self._with_bodies:
+            log.warning(
+                "gap: %s in %s could no longer be read from the queue",
+                counted(len(indexes), "product"),
+                columns.group,
+            )
+        return []
+
+    def _report_gap(self, ordinal: int, since: float, following: Record) -> None:
+        if 0 <= ordinal < following.ordinal:
+            log.warning(
+                "gap: %s, received between %s and %s, left the queue before this subscription reached them",
+                counted(following.ordinal - ordinal, "product"),
+                format_time(since),
+                format_time(following.latest),
+            )
+
+    @property
+    def is_caught_up(self) -> bool:
+        self._explain_if_empty()
+        return True
+
+    def _explain_if_empty(self) -> None:
+        for note in self._subscription.near_misses(self._unmatched or ()):
+            log.warning("%s", note)
+            self._unmatched = None
+
+    def idle(self) -> tuple[int | None, float]:
+        self._explain_if_empty()
+        if self._client and self._waking:
+            self._take_wakeup(self._client)
+        if not self._waking:
+            self._tell(read=self._place.position)
+        return (self._client.socket.fileno(), _REPORT_INTERVAL) if self._client else (None, _POLL_INTERVAL)
+
+    def _take_wakeup(self, client: control.Client) -> None:
+        try:
+            client.receive()
+            self._waking = False
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._hang_up()
+
+    def _tell(self, read: int | None) -> None:
+        if not self._client and (connection := self._site.connect()):
+            self._client = control.Client(connection, timeout=0)
+        if self._client:
+            try:
+                self._client.send(control.Follow(self._name, (self._saved or self._place).position, read))
+                self._waking |= read is not None
+            except (ConnectionError, BlockingIOError):
+                self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client, self._waking = None, False
+
+    def _report(self) -> None:
+        self._save(self._place)
+        self._tell(read=None)
+        self._reported_at = time.monotonic()
+
+    def _save(self, place: Place) -> None:
+        if self._file and place != self._saved and place.ordinal >= 0:
+            self._file.parent.mkdir(exist_ok=True)
+            with replacing(self._file) as file:
+                file.write(json.dumps(place).encode())
+            self._saved = place
+
+    def close(self, unfinished: int) -> None:
+        if unfinished and self._batch:
+            start, indexes = self._batch
+            self._place = start._replace(done=indexes[-unfinished])
+        self._report()
+        self._hang_up()

@@ -1,0 +1,119 @@
+"""The daemon's end of the control socket."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+from time import time
+from typing import Any
+
+import trio
+
+from relay import limits
+from relay.codec.frames import FrameReader, frame_start
+from relay.codec.records import pack
+from relay.errors import RelayError
+from relay.queue.holds import Hold
+from relay.site import control
+from relay.site.intake import Intake, Submissions
+
+Command = control.Fetch | control.Status | control.Reload
+
+
+class ControlServer:
+    def __init__(
+        self, intake: Intake, read_clock: Callable[[], None], run: Callable[[Command], Awaitable[Any]]
+    ) -> None:
+        self.intake = intake
+        self.read_clock = read_clock
+        self.run = run
+        self.sleepers: dict[_Session, None] = {}
+        self.numbers = count()
+        intake.queue.on_append = self._wake_sleepers
+
+    def _wake_sleepers(self) -> None:
+        while self.sleepers:
+            self.sleepers.popitem()[0].reply(control.Done())
+
+    async def serve(self, stream: trio.SocketStream) -> None:
+        session = _Session(self, stream)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(session.write)
+                await session.read()
+                nursery.cancel_scope.cancel()
+        finally:
+            session.end()
+
+
+class _Session:
+    def __init__(self, server: ControlServer, stream: trio.SocketStream) -> None:
+        self._server = server
+        self._queue = server.intake.queue
+        self._stream = stream
+        self._submissions = Submissions(server.intake, self._queue.report)
+        self._replies: list[control.Reply] = []
+        self._ready = trio.Event()
+        self._hold_key = b""
+        self._is_named = False
+
+    def reply(self, reply: control.Reply) -> None:
+        self._replies.append(reply)
+        self._ready.set()
+
+    async def read(self) -> None:
+        reader = FrameReader(limits.FRAME_BYTES)
+        with suppress(OSError, RelayError):
+            while received := await self._stream.socket.recv_into(reader.space):
+                self._server.read_clock()
+                for head, body in reader.filled(received):
+                    await self._handle(control.decode(head, control.Request), body)
+
+    async def _handle(self, request: control.Request, body: memoryview) -> None:
+        if isinstance(request, control.Publish | control.Upload):
+            if reply := self._submissions.take(request, body):
+                self.reply(reply)
+        elif isinstance(request, control.Follow):
+            self._follow(request)
+        else:
+            try:
+                self.reply(control.Done(await self._server.run(request)))
+            except RelayError as error:
+                self.reply(control.Failed(str(error)))
+
+    def _follow(self, request: control.Follow) -> None:
+        self._is_named = request.name is not None
+        if not self._hold_key:
+            self._hold_key = f"local {request.name or f'#{next(self._server.numbers)}'}".encode()
+        hold = Hold(request.name or "a local program", b"", request.needed)
+        if self._is_named:
+            self._queue.hold(self._hold_key, hold)
+        else:
+            self._queue.overflow.holds[self._hold_key] = hold
+        if request.read is not None and request.read < self._queue.ring.head:
+            self.reply(control.Done())
+        elif request.read is not None:
+            self._server.sleepers[self] = None
+
+    async def write(self) -> None:
+        with suppress(trio.BrokenResourceError):
+            while True:
+                await self._ready.wait()
+                if any(isinstance(reply, control.Published) for reply in self._replies):
+                    await trio.lowlevel.checkpoint()  # The links go first: forward at once, then sync.
+                replies, self._replies, self._ready = self._replies, [], trio.Event()
+                if any(isinstance(reply, control.Published) for reply in replies):
+                    replies = await self._synced(replies)
+                await self._stream.send_all(b"".join(frame_start(pack(reply), 0) for reply in replies))
+
+    async def _synced(self, replies: list[control.Reply]) -> list[control.Reply]:
+        try:
+            await trio.to_thread.run_sync(self._queue.ring.sync)
+        except OSError as error:
+            return [control.Failed(f"The site's disk has failed: {error.strerror}.")] * len(replies)
+        return replies
+
+    def end(self) -> None:
+        self._server.sleepers.pop(self, None)
+        if hold := self._queue.overflow.holds.get(self._hold_key):
+            hold.until = time() + limits.CONSUMER_GRACE
+            self._queue.hold(self._hold_key, hold if self._is_named else None)

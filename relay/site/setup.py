@@ -1,0 +1,184 @@
+"""Making a site, and changing whom it knows: the work behind init, invite, join, revoke and peer."""
+
+import sqlite3
+import time
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from relay.codec import cbor
+from relay.errors import RelayError
+from relay.files import replacing
+from relay.queue.log import RING_FILE, STATE_FILE
+from relay.queue.ring import Ring
+from relay.site import config
+from relay.site.credentials import Credentials, load_credentials, save_key
+from relay.site.directory import Site
+from relay.subscriptions.parsing import is_file, load_subscription
+from relay.subscriptions.patterns import Patterns
+from relay.trust import invitations
+from relay.trust.invitations import Invitation
+from relay.trust.keys import Key
+from relay.trust.network import Network
+from relay.trust.passes import NEVER, Pass, found_network, read_pass
+
+
+def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
+    key = Key()
+    credentials = Credentials(key, [found_network(key, name, time.time())])
+    document = tomlkit.parse(files("relay.site").joinpath("relay.toml").read_text())
+    document.update({setting: value for setting, value in settings.items() if value is not None})
+    try:
+        parsed = config.parse_config(tomlkit.dumps(document), site.config_file)
+    except RelayError as error:
+        raise RelayError(str(error).split(": ", 2)[-1]) from None
+    site.directory.mkdir(0o700, parents=True, exist_ok=True)
+    with site.editing():
+        if site.config_file.exists():
+            raise RelayError(f"There is a site in {site.directory} already. Give --site another directory.")
+        if taken := next(
+            filter(Path.exists, (site.key_file, site.passes_file, site.directory / RING_FILE)), None
+        ):
+            raise RelayError(f"{taken} exists without a relay.toml. Restore that, or use an empty directory.")
+        Ring.create(site.directory / RING_FILE, parsed.queue_bytes)
+        save_key(site, key)
+        credentials.save(site)
+        with replacing(site.config_file) as file:
+            file.write(tomlkit.dumps(document).encode())
+
+
+def invite(
+    site: Site,
+    name: str,
+    *,
+    read: Patterns,
+    publish: Patterns,
+    lifetime: float,
+    network: str | None,
+    **rights: bool,
+) -> Invitation:
+    """By default into the last joined network in which this site may invite, or else into its own."""
+    with site.editing():
+        credentials, settings, now = load_credentials(site), config.load_config(site), time.time()
+        able = [each for each in credentials.passes if each.may_invite]
+        issuer = credentials.named(network) if network else able[-1]
+        if not issuer.may_invite:
+            raise RelayError(
+                f"This site may not invite others to {issuer.network_name}. Ask {issuer.network_name} to."
+            )
+        membership = settings.joined.get(issuer.network, settings.own)
+        invitation = invitations.invite(
+            issuer,
+            credentials.key,
+            name,
+            read=read,
+            publish=publish,
+            addresses=settings.addresses or membership.peers + membership.seeds,
+            now=now,
+            expires=min(now + lifetime, NEVER),
+            **rights,
+        )
+        credentials.invited.append(invitation.ticket)
+        credentials.save(site)
+    return invitation
+
+
+def join(site: Site, invitation: Invitation, want: str | None, since: float | None) -> Pass:
+    """Joining a network again replaces the pass, which is how one is renewed."""
+    with site.editing():
+        credentials = load_credentials(site)
+        if invitation.ticket.network == credentials.own.network:
+            raise RelayError("This site made that network. Run `relay join` at the site that you invited.")
+        member = invitation.accept(credentials.key, time.time())
+        if want is not None:
+            invitation.check_readable(load_subscription(want).groups)
+        with config.editing_config(site) as document:
+            table = _table_of(document, member)
+            table["seeds"] = list(dict.fromkeys([*table.get("seeds", []), *invitation.addresses]))
+            if want is not None:
+                table["want"] = str(Path(want).absolute()) if is_file(want) else want
+            if since is not None:
+                table["since"] = since
+        credentials.passes = [each for each in credentials.passes if each.network != member.network] + [
+            member
+        ]
+        credentials.save(site)
+    return member
+
+
+def _table_of(document: tomlkit.TOMLDocument, member: Pass) -> Any:
+    if member.site == member.network:
+        return document
+    tables = document.setdefault("networks", tomlkit.aot())
+    for table in tables:
+        if table["id"].lower() == member.network.hex():
+            return table
+    table = tomlkit.table()
+    table["id"] = member.network.hex()
+    table["id"].comment(member.network_name)
+    tables.append(table)
+    return tables[-1]
+
+
+def revoke(site: Site, name: str) -> list[Pass]:
+    """Revoke every invitation of a name that this site, or a site it invited, has given."""
+    with site.editing():
+        credentials = load_credentials(site)
+        tickets = credentials.invited + [
+            read_pass(tuple(chain[:-1])) for chain in _passes_seen(site) if chain[:-1]
+        ]
+        named = {ticket.id: ticket for ticket in tickets if ticket.name.lower() == name.lower()}
+        revoked = []
+        for own in credentials.passes:
+            for ticket in named.values():
+                if signed := Network(credentials.key, own).revoke(ticket):
+                    revoked.append(ticket)
+                    if (own.network, signed) not in credentials.revocations:
+                        credentials.revocations.append((own.network, signed))
+        if not revoked:
+            names = ", ".join(sorted({ticket.name for ticket in credentials.invited})) or "nobody"
+            raise RelayError(
+                f"Only who invited {name!r}, or those above them, can revoke it. This site invited {names}."
+            )
+        credentials.save(site)
+    return revoked
+
+
+def _passes_seen(site: Site) -> list[list[bytes]]:
+    if not (path := site.directory / STATE_FILE).exists():
+        return []
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        return [
+            cbor.loads(value) for (value,) in database.execute("select value from facts where kind = 'pass'")
+        ]
+
+
+def add_peer(site: Site, address: str, network: str | None) -> Pass:
+    """By default in the last joined network, or else in the site's own."""
+    with site.editing(), config.editing_config(site) as document:
+        credentials = load_credentials(site)
+        member = credentials.named(network) if network else credentials.passes[-1]
+        peers = _table_of(document, member).setdefault("peers", [])
+        if config.normal_address(address) not in map(config.normal_address, peers):
+            peers.append(config.normal_address(address))
+    return member
+
+
+def remove_peer(site: Site, address: str) -> None:
+    with site.editing(), config.editing_config(site) as document:
+        lists = [
+            table.get(key, [])
+            for table in (document, *document.get("networks", []))
+            for key in ("peers", "seeds")
+        ]
+        wanted = config.normal_address(address)
+        found = [
+            (listed, each) for listed in lists for each in listed if config.normal_address(each) == wanted
+        ]
+        if not found:
+            raise RelayError(f"{wanted} is not in {site.config_file}. See `relay peer list`.")
+        for listed, each in found:
+            listed.remove(each)
