@@ -48,8 +48,10 @@ class LocalSite:
     def invite(
         self, name: str, read: str = "*", publish: str = "", *, lifetime: float = limits.DAY, **rights: bool
     ) -> Invitation:
-        patterns = {"read": parse_patterns(read), "publish": parse_patterns(publish)}
-        invitation = setup.invite(self.site, name, lifetime=lifetime, network=None, **patterns, **rights)
+        readable, publishable = parse_patterns(read), parse_patterns(publish)
+        invitation = setup.invite(
+            self.site, name, read=readable, publish=publishable, lifetime=lifetime, network=None, **rights
+        )
         self.reload()
         return invitation
 
@@ -109,12 +111,13 @@ class LocalSite:
 
 
 class Sandbox:
-    """Kills the daemons that it started when its `with` block ends."""
+    """Kills the processes that it started when its `with` block ends."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.sites: list[LocalSite] = []
         self._reservations: list[socket.socket] = []
+        self._commands: list[subprocess.Popen[bytes]] = []
 
     def site(
         self, name: str, *, address: str | None = None, prefix: Sequence[str] = (), **settings: Any
@@ -140,10 +143,18 @@ class Sandbox:
         for site in starting:
             site.wait_until_running()
 
+    def spawn(self, *arguments: str | Path, **options: Any) -> "subprocess.Popen[bytes]":
+        """Start a `relay` command. `options` are those of Popen."""
+        self._commands.append(subprocess.Popen([*RELAY, *arguments], **options))
+        return self._commands[-1]
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for command in self._commands:
+            command.kill()
+            command.wait()
         for site in self.sites:
             site.stop(signal.SIGKILL)
         for reservation in self._reservations:

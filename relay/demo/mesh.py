@@ -1,0 +1,121 @@
+"""The demo itself: a diamond of sites with a cycle, a reader, a feed, and a relay killed part-way."""
+
+import signal
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from relay import api, limits
+from relay.demo import audit
+from relay.demo.audit import Audit, Fingerprint
+from relay.demo.feeds import Item
+from relay.demo.sandbox import LocalSite, Sandbox, wait_until
+from relay.errors import RelayError
+from relay.site.publisher import Publisher
+
+READER = "reader"
+PICTURE = """
+           ┌── east ──┐
+  source ──┤    │     ├── campus ── reader
+           └── west ──┘
+"""
+
+_KILL_AT, _RESTART_AT = 0.4, 0.7
+_TICK = 0.05
+_STANDSTILL = 20.0
+
+
+class Mesh:
+    """`tell` takes each event as a sentence. `tick` is called often, and may raise to end the demo."""
+
+    def __init__(
+        self, sandbox: Sandbox, feed: Sequence[Item], tell: Callable[[str], None], tick: Callable[[], None]
+    ) -> None:
+        self._sandbox, self._feed, self._tell, self._tick = sandbox, feed, tell, tick
+        self._folder, self._listing = sandbox.directory / READER, sandbox.directory / "reader.jsonl"
+        self._published: set[Fingerprint] = set()
+        self._listed = self._listed_bytes = 0
+        # Each queue holds the whole feed, so that all of it can be checked at the end.
+        room = sum(item.size + 2 * limits.KIB for item in feed) * 5 // 4 + 8 * limits.MIB
+        self.sites = [
+            sandbox.site(name, queue_size=str(room)) for name in ("source", "east", "west", "campus")
+        ]
+
+    def run(self) -> list[Audit]:
+        self._start()
+        self._publish()
+        self._wait_for_delivery()
+        return self._audit()
+
+    def counts(self) -> dict[str, int]:
+        """How many products each site, and the reader, has taken so far."""
+        with suppress(FileNotFoundError), self._listing.open("rb") as listing:
+            listing.seek(self._listed_bytes)
+            self._listed += listing.read().count(b"\n")
+            self._listed_bytes = listing.tell()
+        return {site.name: site.count() for site in self.sites} | {READER: self._listed}
+
+    def _start(self) -> None:
+        source, east, west, campus = self.sites
+        east.join(source.invite("east"), peers=[source])
+        west.join(source.invite("west"), peers=[source, east])
+        campus.join(source.invite("campus", may_invite=True), peers=[east, west])
+        invitation = self._sandbox.directory / "invitation.txt"
+        invitation.write_text(str(campus.invite(READER)))
+        for site in self.sites:
+            site.start(wait=False)
+        with self._listing.open("wb") as listing, (self._sandbox.directory / "reader.log").open("wb") as log:
+            arguments = ("read", str(invitation), "--json", "--to", str(self._folder))
+            self._sandbox.spawn(*arguments, stdin=subprocess.DEVNULL, stdout=listing, stderr=log)
+        links = {east: {"source", "west"}, west: {"source"}, campus: {"east", "west", READER}}
+        self._wait(lambda: all(site.linked() >= peers for site, peers in links.items()), "the sites to link")
+        self._tell("Started four relayd processes and a reader, linked by TLS.")
+
+    def _publish(self) -> None:
+        source, east, west, _ = self.sites
+        started, victim = time.monotonic(), east
+        with Publisher(source.directory, on_progress=lambda _: self._tick()) as publisher:
+            for number, item in enumerate(self._feed):
+                content = item.content()
+                digest = audit.digest_of(content if isinstance(content, Path) else [content])
+                self._published.add(Fingerprint(item.group, item.name, digest))
+                while (early := started + item.time - time.monotonic()) > 0:
+                    self._tick()
+                    time.sleep(min(early, _TICK))
+                publisher.send(item.group, item.name, content)
+                if number == int(_KILL_AT * len(self._feed)):
+                    victim = self._kill_the_busier(east, west)
+                if number == int(_RESTART_AT * len(self._feed)):
+                    victim.start(wait=False)
+                    self._tell(f"Started {victim.name} again. It recovers its queue and catches up.")
+
+    def _kill_the_busier(self, *relays: LocalSite) -> LocalSite:
+        with api.subscribe(site=self.sites[-1].directory, follow=False) as products:
+            supplied = Counter(product.path[-2] for product in products)
+        victim = max(relays, key=lambda relay: supplied[relay.name])
+        victim.stop(signal.SIGKILL)
+        self._tell(f"Killed {victim.name}, campus's busier supplier, with kill -9.")
+        return victim
+
+    def _wait_for_delivery(self) -> None:
+        """Wait while anything moves. If it stops short, the audit says what is missing."""
+        with suppress(RelayError):
+            while min((counts := self.counts()).values()) < len(self._feed):
+                self._wait(lambda: self.counts() != counts, "more products", _STANDSTILL)
+
+    def _audit(self) -> list[Audit]:
+        audits = []
+        for site in self.sites:
+            self._tick()
+            audits.append(Audit(site.name, self._published, audit.in_queue(site.directory)))
+        return [*audits, Audit(READER, self._published, audit.in_folder(self._folder, self._listing))]
+
+    def _wait(self, condition: Callable[[], bool], what: str, timeout: float = 60.0) -> None:
+        def check() -> bool:
+            self._tick()
+            return condition()
+
+        wait_until(check, what, timeout, _TICK)
