@@ -13,9 +13,16 @@ from relay.product import Product
 class Supply(ABC):
     """Hands out products a bundle at a time, and keeps count of what has been dealt with."""
 
+    def __init__(self) -> None:
+        self.unfinished: deque[Product] = deque()
+        """The rest of the bundle. The caller takes each product off the left once it has dealt with it."""
+
     @abstractmethod
-    def next_batch(self) -> list[Product]:
-        """More products, or none for now. The batch before has been dealt with."""
+    def refill(self) -> None:
+        """Put the next bundle, if there is one, in `unfinished`, which is empty.
+
+        Fill that before noting the bundle as handed out, so that a KeyboardInterrupt cannot skip it.
+        """
 
     @property
     @abstractmethod
@@ -26,8 +33,7 @@ class Supply(ABC):
         """A descriptor that becomes readable when there may be more, and how long to wait for it."""
 
     @abstractmethod
-    def close(self, unfinished: int) -> None:
-        """Stop. So many products at the end of the last batch have not been dealt with."""
+    def close(self) -> None: ...
 
 
 class _Products:
@@ -36,32 +42,34 @@ class _Products:
     def __init__(self, supply: Supply, *, follow: bool) -> None:
         self._supply = supply
         self._follow = follow
-        self._unfinished: deque[Product] = deque()
-        self._in_hand = False
-        self._close = weakref.finalize(self, _close, supply, self._unfinished)
+        self._unfinished = supply.unfinished
+        self._in_hand = self._stopping = False
+        self._close = weakref.finalize(self, supply.close)
 
     def _poll(self) -> Product | None:
+        """The next product, if there is one now. With none, it has either closed or is to wait."""
         self._finish_product()
-        if not self._unfinished and self._close.alive:
-            self._unfinished.extend(self._supply.next_batch())
-            if not self._unfinished and not self._follow and self._supply.is_caught_up:
-                self._close()
-        self._in_hand = bool(self._unfinished)
-        return self._unfinished[0] if self._in_hand else None
+        if not self._unfinished and not self._stopping:
+            self._supply.refill()
+        if self._stopping or (not self._unfinished and not self._follow and self._supply.is_caught_up):
+            self._close()
+        elif self._unfinished:
+            self._in_hand = True
+            return self._unfinished[0]
+        return None
 
     def _finish_product(self) -> None:
         if self._in_hand:
-            self._unfinished.popleft()
             self._in_hand = False
+            self._unfinished.popleft()
+
+    def stop(self) -> None:
+        """End the iteration after the product in hand. Any thread, or a signal handler, may call this."""
+        self._stopping = True
 
     def close(self) -> None:
         self._finish_product()
         self._close()
-
-
-def _close(supply: Supply, unfinished: deque[Product]) -> None:
-    supply.close(len(unfinished))
-    unfinished.clear()
 
 
 class Products(_Products):

@@ -1,8 +1,10 @@
 """The commands. Each is imported only when it is run, so that small ones start fast."""
 
 import os
+import signal
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -38,6 +40,16 @@ class _LazyGroup(click.Group):
         module = _MODULES.get(cmd_name)
         return getattr(import_module(f"relay.cli.{module}"), cmd_name) if module else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES:
+            from difflib import get_close_matches
+
+            guesses = [f" Did you mean {each}?" for each in get_close_matches(args[0], _MODULES, 1)]
+            ctx.fail(f"There is no command {args[0]!r}.{''.join(guesses)}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_LazyGroup)
 @click.version_option(package_name="relayd")
@@ -62,9 +74,38 @@ def daemon_main() -> None:
 
 def _run(command: click.Command, name: str) -> None:
     try:
-        command(prog_name=name, help_option_names=["-h", "--help"], max_content_width=100)
+        try:
+            sys.exit(_invoke(command, name))
+        finally:
+            _flush_output()
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
     except RelayError as error:
         sys.exit(f"{name}: {printable(str(error))}")
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         sys.exit(f"{name}: {printable(where + (error.strerror or str(error)))}.")
+
+
+def _invoke(command: click.Command, name: str) -> int:
+    settings: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    try:
+        with command.make_context(name, sys.argv[1:], **settings) as context:
+            command.invoke(context)
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+    return 0
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and complain with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -42,22 +42,32 @@ def read(
     start_logging(verbose=not once)
     loaded, subscription = load_invitation(invitation), load_subscription(patterns)
     loaded.check_readable(subscription.groups)
+    reader = partial(Reader, loaded, subscription, since=since, patient=not once)
+    folder = None
     if to:
         folder = Folder(to)
-        reader = Reader(
-            loaded,
-            subscription,
-            since=since,
-            patient=not once,
-            directory=to / STATE_DIRECTORY,
-            sync=folder.sync,
-        )
+        reader = partial(reader, directory=to / STATE_DIRECTORY, sync=folder.sync)
     else:
         say("Products are listed, not saved. Give --to DIR to keep them.")
-        reader = Reader(loaded, subscription, since=since, patient=not once)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Products(reader, follow=not once) as products:
+    with Products(reader(), follow=not once) as products:
+        received = _stop_on_signals(products)
         for product in products:
-            file = str(folder.write(product)) if to and not product.on_demand else None
+            file = str(folder.write(product)) if folder and not product.on_demand else None
             print_product(product, as_json, file=file)
             sys.stdout.flush()
+    if once and received:
+        sys.exit(128 + received[0])
+
+
+def _stop_on_signals(products: Products) -> list[int]:
+    """The first signal lets the product in hand finish, so that a restart does not repeat it."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        products.stop()
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    return received

@@ -29,12 +29,14 @@ def status(as_json: bool) -> None:
     """
     site = Site.existing()
     answer = control.ask(site, control.Status())
+    stopped: dict[str, Any]
+    stopped = {"pid": None, "networks": [], "peers": [], "gaps": [], "refusals": {}, "last_refusals": {}}
     snapshot = {
         "name": load_credentials(site).own.name,
         "directory": str(site.directory),
         "running": answer is not None,
         "queue": Log(site.directory).summary(),
-    } | (answer.result if answer else {"networks": [], "peers": [], "gaps": [], "refusals": {}})
+    } | (answer.result if answer else stopped)
     if as_json:
         print_json(snapshot)
     else:

@@ -32,30 +32,32 @@ class Folder:
 
     def write(self, product: Product) -> Path:
         *parents, leaf = path_parts(encode_name(product.name))
-        directory = self._directory(product.group.encode(), parents)
+        directory = self._directory([product.group.encode(), *parents])
         draft, path = directory + b"/" + _DRAFT, directory + b"/" + leaf
-        with open(draft, "wb", buffering=0) as file:
-            offset = 0
-            for chunk in product.chunks():
-                files.write_at(file.fileno(), offset, chunk)
-                offset += len(chunk)
-        if os.path.lexists(path):
-            path = self._share_name(directory, leaf, draft, late=product.late)
-        else:
-            self._put(draft, path)
+        _remove(draft)
+        try:
+            with open(draft, "xb", buffering=0) as file:
+                offset = 0
+                for chunk in product.chunks():
+                    files.write_at(file.fileno(), offset, chunk)
+                    offset += len(chunk)
+            if os.path.lexists(path):
+                path = self._share_name(directory, leaf, draft, late=product.late)
+            else:
+                self._put(draft, path)
+        except OSError as error:
+            _remove(draft)
+            raise OSError(error.errno, error.strerror, path) from None
         return Path(os.fsdecode(path))
 
-    def _directory(self, group: bytes, parents: list[bytes]) -> bytes:
-        directory = self._root + b"/" + group
-        if not os.path.isdir(directory):
-            os.makedirs(directory)
-            self._unsynced.add(self._root)
-        for part in parents:
+    def _directory(self, parts: list[bytes]) -> bytes:
+        directory = self._root
+        for part in parts:
             # A file or a link that has the name is left alone: a link could lead out of the directory.
             while (mode := _mode(directory + b"/" + part)) and not stat.S_ISDIR(mode):
                 part = _tagged(part, _tag([part]))
             if not mode:
-                os.mkdir(directory + b"/" + part)
+                os.makedirs(directory + b"/" + part)
                 self._unsynced.add(directory)
             directory += b"/" + part
         return directory
@@ -67,16 +69,16 @@ class Folder:
             os.unlink(draft)
             self._unsynced |= {path, directory}
             return path
-        own_place = _place(directory, leaf, tag)
         if late or not holder:
-            self._put(draft, own_place)
-            return own_place
+            path = _place(directory, leaf, tag)
+            self._put(draft, path)
+            return path
         # It is copied aside, not moved, so that the plain name is never missing.
+        _remove(draft + b"-old")
         shutil.copy2(path, draft + b"-old")
         self._put(draft + b"-old", _place(directory, leaf, holder))
         self._put(draft, path)
-        with suppress(FileNotFoundError):
-            os.unlink(own_place)
+        _remove(_place(directory, leaf, tag))
         return path
 
     def _put(self, draft: bytes, path: bytes) -> None:
@@ -97,7 +99,7 @@ class Folder:
 def path_parts(name: bytes) -> list[bytes]:
     """The folders and file name for a product's name. Ordinary names come out as they went in."""
     parts = name.split(b"/")
-    if len(name) > _LONGEST_PATH or len(parts) > _DEEPEST:
+    if len(_usable(name)) > _LONGEST_PATH or len(parts) > _DEEPEST:
         return [_tagged(_usable(b"_".join(parts)), _tag([name]))]
     return [
         _tagged(_usable(part), _tag([part])) if len(_usable(part)) > _LONGEST_PART else _usable(part)
@@ -112,11 +114,10 @@ def _usable(part: bytes) -> bytes:
 
 def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:
     """A path for content with this tag, at which there is nothing else."""
-    while True:
-        leaf = _tagged(leaf, tag if tag not in leaf else _tag([leaf]))
-        path = directory + b"/" + leaf
-        if not os.path.lexists(path) or _tag_of_file(path) == tag:
-            return path
+    mark = tag
+    while os.path.lexists(path := directory + b"/" + _tagged(leaf, mark)) and _tag_of_file(path) != tag:
+        mark = _tag([mark])
+    return path
 
 
 def _tagged(name: bytes, tag: bytes) -> bytes:
@@ -140,6 +141,11 @@ def _tag_of_file(path: bytes) -> bytes:
         return b""
     with open(path, "rb") as file:
         return _tag(iter(lambda: file.read(1 << 20), b""))
+
+
+def _remove(path: bytes) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def _mode(path: bytes) -> int:

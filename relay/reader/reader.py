@@ -15,7 +15,6 @@ from blake3 import blake3
 from relay.consumer import Supply
 from relay.errors import DamagedError, RelayError
 from relay.peer.context import Settings
-from relay.product import Product
 from relay.queue.entries import Query
 from relay.reader.inbox import Delivery, Fact, Inbox
 from relay.reader.session import Session
@@ -25,6 +24,7 @@ from relay.trust.keys import Key
 from relay.trust.network import Network
 
 _CHECKPOINT_INTERVAL = 1.0
+_IDLE_WAIT = 0.25
 
 
 class Reader(Supply):
@@ -45,6 +45,7 @@ class Reader(Supply):
             raise RelayError(
                 "This invitation names no address to read from. Ask a site that listens for one."
             )
+        super().__init__()
         self._sync = sync
         self._current: Delivery | None = None
         self._drained_when_caught_up = self._woken = False
@@ -87,24 +88,22 @@ class Reader(Supply):
             with suppress(BlockingIOError):
                 os.write(self._writable, b"!")
 
-    def next_batch(self) -> list[Product]:
+    def refill(self) -> None:
         inbox, caught_up, error = self._inbox, self.session.caught_up, self.session.error
-        while True:
-            self._finish(0)
+        while not self.unfinished:
+            self._finish()
             self._save_now_and_then()
             if not inbox.line:
-                break
+                if error:
+                    raise error
+                self._drained_when_caught_up = caught_up
+                return
             item = inbox.line.popleft()
             if isinstance(item, Delivery):
+                self.unfinished.extend(item.products())
                 self._current = item
-                if products := item.products():
-                    return products
             else:
                 self._note(item)
-        if error:
-            raise error
-        self._drained_when_caught_up = caught_up
-        return []
 
     def _note(self, item: Fact | Callable[[], None]) -> None:
         if isinstance(item, Fact):
@@ -112,9 +111,9 @@ class Reader(Supply):
         else:
             self._callbacks.append(item)
 
-    def _finish(self, unfinished: int) -> None:
+    def _finish(self) -> None:
         if self._current:
-            self._inbox.dealt_with(self._current, unfinished)
+            self._inbox.dealt_with(self._current, len(self.unfinished))
             self._current = None
             if not self._inbox.congested:
                 self.session.call(self.session.grant_credit)
@@ -150,12 +149,12 @@ class Reader(Supply):
         with suppress(BlockingIOError):
             os.read(self._readable, 4096)
         woken, self._woken = self._woken, False
-        return self._readable, 0 if woken else _CHECKPOINT_INTERVAL
+        return self._readable, 0 if woken else _IDLE_WAIT
 
-    def close(self, unfinished: int) -> None:
+    def close(self) -> None:
         with self._resources:
             try:
-                self._finish(unfinished)
+                self._finish()
                 self._save()
                 if self._saving:
                     self._saving.result()

@@ -3,12 +3,12 @@
 import json
 import re
 import time
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from relay.consumer import Supply
 from relay.errors import RelayError
 from relay.files import replacing
-from relay.product import Product
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Kind, Record
@@ -48,6 +48,10 @@ class Cursor(Supply):
     ) -> None:
         if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
+        self._lock = site.lock(f"cursor-{name}") if name else None
+        if name and not self._lock:
+            raise RelayError(f"Another program is resuming from {name!r}. Give each one a name of its own.")
+        super().__init__()
         self._site = site
         self._subscription = subscription
         self._name = name
@@ -60,7 +64,7 @@ class Cursor(Supply):
         self._unmatched: set[str] | None = set()
         self._saved = self._load()
         self._since = 0.0 if self._saved else since
-        self._place = self._saved or Place(self._log.position_at(since), 0, 0, -1, since)
+        self._place = self._saved or Place(self._log.position_at(since), 0, ENDLESS, -1, since)
         self._batch: tuple[Place, list[int]] | None = None
         self._end = ENDLESS if follow else self._log.ring.head
         self._report()
@@ -80,7 +84,8 @@ class Cursor(Supply):
             place._replace(position=later, done=0) if 0 < later < place.position + bool(place.done) else place
         )
 
-    def next_batch(self) -> list[Product]:
+    def refill(self) -> None:
+        self._batch = None
         if time.monotonic() > self._reported_at + _REPORT_INTERVAL:
             self._report()
         for record in self._log.records(self._place.position, min(self._end, self._log.ring.head)):
@@ -89,13 +94,13 @@ class Cursor(Supply):
                 self._report_gap(start.ordinal, start.latest, record)
             entry = Entry.load(record) if record.kind == Kind.ENTRY else None
             shown = entry.shown if entry else ()
-            self._place = Place(record.end, 0, record.epoch, record.ordinal + len(shown), record.latest)
             done = start.done if record.position == start.position else 0
             if entry and (indexes := self._select(record, entry, done)):
+                self.unfinished.extend(self._log.products(record, entry, indexes))
                 self._batch = Place(record.position, 0, record.epoch, record.ordinal, record.latest), indexes
-                return list(self._log.products(record, entry, indexes))
-        self._batch = None
-        return []
+            self._place = Place(record.end, 0, record.epoch, record.ordinal + len(shown), record.latest)
+            if self._batch:
+                return
 
     def _select(self, record: Record, entry: Entry, done: int) -> list[int]:
         columns = entry.bundle.columns
@@ -177,15 +182,16 @@ class Cursor(Supply):
         self._reported_at = time.monotonic()
 
     def _save(self, place: Place) -> None:
-        if self._file and place != self._saved and place.ordinal >= 0:
+        if self._file and place != self._saved:
             self._file.parent.mkdir(exist_ok=True)
             with replacing(self._file) as file:
                 file.write(json.dumps(place).encode())
             self._saved = place
 
-    def close(self, unfinished: int) -> None:
-        if unfinished and self._batch:
+    def close(self) -> None:
+        if self.unfinished and self._batch:
             start, indexes = self._batch
-            self._place = start._replace(done=indexes[-unfinished])
-        self._report()
-        self._hang_up()
+            self._place = start._replace(done=indexes[-len(self.unfinished)])
+        with self._lock or nullcontext():
+            self._report()
+            self._hang_up()
