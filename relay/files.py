@@ -2,22 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Yield a new file that durably takes the place of `path` if the block succeeds."""
+def replacing(path: Path, *, mode: int | None = None) -> Iterator[BinaryIO]:
+    """Yield a new file that durably takes the place of `path` if the block succeeds.
+
+    With no `mode`, it keeps the permissions of the file that it replaces.
+    """
     path = path.resolve()
     draft = path.with_name(f".relay-{os.urandom(8).hex()}")
     try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     try:
         with open(descriptor, "wb") as file:
+            if mode is None:
+                with suppress(FileNotFoundError):
+                    os.fchmod(descriptor, path.stat().st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(descriptor)

@@ -3,6 +3,7 @@
 import re
 import time
 from functools import lru_cache
+from ipaddress import ip_address
 
 from relay.errors import RelayError
 
@@ -14,8 +15,20 @@ _BYTES = {"": 1, "b": 1} | {
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
-_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+(?:%\w+)?)\]|([\w.-]{1,253}))(?::(\d{1,5}))?", re.ASCII)
+_SECONDS = {"ms": 0.001} | {
+    spelling: seconds
+    for seconds, spellings in (
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+        (604800, "w week weeks"),
+        (31536000, "y year years"),
+    )
+    for spelling in spellings.split()
+}
+_HOST_NAME = r"(?=[\w.-]{1,253}(?::|$))(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?"
+_ADDRESS = re.compile(rf"(?:\[([0-9a-f:.]+(?:%[\w.-]+)?)\]|({_HOST_NAME}))(?::(\d{{1,5}}))?", re.ASCII)
 
 
 def parse_size(text: str) -> int:
@@ -41,7 +54,7 @@ def parse_time(text: str) -> float:
         return time.time() if word == "now" else 0.0
     if match := _QUANTITY.fullmatch(word):
         if match[2]:
-            return time.time() - parse_duration(word)
+            return max(0.0, time.time() - parse_duration(word))
         if not 1e9 <= float(word) < 1e10 and float(word) != 0:
             raise RelayError(f"{text!r} has no unit. Write it like 10m, 1h or 2027-01-02T08:00.")
         return float(word)
@@ -49,14 +62,24 @@ def parse_time(text: str) -> float:
         moment = datetime.fromisoformat(word.upper())
     except ValueError:
         raise RelayError(f"{text!r} is not a time. Write it like 10m, 1h or 2027-01-02T08:00.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 def parse_address(text: str) -> tuple[str, int]:
     match = _ADDRESS.fullmatch(text.strip().lower())
-    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536:
+    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536 or not _is_host(match[1] or match[2]):
         raise RelayError(f"{text!r} is not an address. Write it like relay.example.edu:7388 or [::1]:7388.")
     return match[1] or match[2], int(match[3] or DEFAULT_PORT)
+
+
+def _is_host(host: str) -> bool:
+    """The resolver would take a bare port, or a mistyped IPv4 address, for some other address."""
+    if ":" in host or not host.strip("0123456789."):
+        try:
+            ip_address(host)
+        except ValueError:
+            return False
+    return True
 
 
 @lru_cache(10_000)
@@ -74,14 +97,18 @@ def format_size(size: float) -> str:
         if size < 999.5:
             return f"{size:.3g} {unit}"
         size /= 1000
-    return f"{size:.3g} TB"
+    return f"{_rounded(size)} TB"
 
 
 def format_duration(seconds: float) -> str:
     for unit in ("d", "h", "min", "s"):
         if abs(seconds) >= _SECONDS[unit]:
-            return f"{seconds / _SECONDS[unit]:.3g} {unit}"
-    return f"{seconds * 1000:.3g} ms"
+            return f"{_rounded(seconds / _SECONDS[unit])} {unit}"
+    return f"{_rounded(seconds * 1000)} ms"
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{round(number, 3):.3g}"
 
 
 def format_time(moment: float) -> str:

@@ -10,10 +10,11 @@ from relay.queue.state import State
 from relay.queue.streams import Stream, fact_key
 
 _ROW = 4  # A stream's serial number, then a bundle's start, end and position.
+_PAGE_ROWS = 10_000
 
 
 class Index:
-    """Each checkpoint saves the bundles since the last as one page, so reopening reads no records."""
+    """Each checkpoint saves the bundles since the last as a page, so reopening reads no records."""
 
     def __init__(self, state: State) -> None:
         self.streams: defaultdict[bytes, dict[StreamKey, Stream]] = defaultdict(dict)
@@ -57,10 +58,11 @@ class Index:
         for stream, network in self._changed.items():
             self._state.remember(network, "stream", fact_key(stream.key), stream.dump())
         self._changed.clear()
-        if self._page:
-            self._state.remember(b"", "page", self._page[-1].to_bytes(8), self._page.tobytes())
-            self._count_page(self._page)
-            self._page = array("Q")
+        for start in range(0, len(self._page), _PAGE_ROWS * _ROW):
+            page = self._page[start : start + _PAGE_ROWS * _ROW]
+            self._state.remember(b"", "page", page[-1].to_bytes(8), page.tobytes())
+            self._count_page(page)
+        self._page = array("Q")
 
     def drop_pages(self, tail: int) -> int:
         """Forget the pages below the tail, and more if there are too many. Say below where that is."""
@@ -71,12 +73,14 @@ class Index:
             tail = max(tail, last + 1)
         return tail
 
-    def trim(self, below: int, is_kept: Callable[[int], bool], now: float) -> None:
+    def trim(self, below: int, is_kept: Callable[[int], bool], site: bytes, now: float) -> None:
+        """Forget what has left the queue. The site's own streams stay, lest it use their numbers again."""
         for network, streams in self.streams.items():
             for stream in list(streams.values()):
+                stream.touched = stream.touched or now  # Its first bundle is on the way.
                 if stream.positions:
                     stream.forget(below, is_kept)
-                elif stream.touched < now - limits.STREAM_MEMORY:
+                elif stream.touched < now - limits.STREAM_MEMORY and stream.key[0] != site:
                     del streams[stream.key]
                     self._changed.pop(stream, None)
                     self._state.remember(network, "stream", fact_key(stream.key), None)

@@ -34,16 +34,15 @@ class Log:
     def __init__(self, directory: Path, *, writable: bool = False) -> None:
         self.directory = directory
         self.ring = Ring(directory / RING_FILE, writable=writable)
-        self.owed = Spool(directory / "spool" / "owed", shared=not writable)
-        self.lagging = Spool(directory / "spool" / "lagging", shared=not writable)
+        self.owed = Spool(directory / "spool" / "owed", self.ring.marker, shared=not writable)
+        self.lagging = Spool(directory / "spool" / "lagging", self.ring.marker, shared=not writable)
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
-        if record := self.ring.read(position, with_body=with_body):
-            return record
-        for spool in (self.owed, self.lagging):
-            if (record := spool.seek(position, with_body=with_body)) and record.position == position:
-                return record
-        return None
+        return (
+            self.ring.read(position, with_body=with_body)
+            or self.owed.read(position, with_body)
+            or self.lagging.read(position, with_body)
+        )
 
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body."""

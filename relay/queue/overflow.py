@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from functools import cache
+from heapq import merge
 from typing import NamedTuple
 
 from relay import limits
@@ -27,28 +28,43 @@ class Claim(NamedTuple):
 
 
 class Overflow:
-    def __init__(self, log: Log, ceiling: int, entry_of: Callable[[Claim], int], report: Report) -> None:
-        """`entry_of` gives the position of a chunk's entry: ENDLESS if that is yet to come, -1 if never."""
+    def __init__(self, log: Log, ceiling: int, entry_of: Callable[[Claim, int], int], report: Report) -> None:
+        """`entry_of` gives the position of a chunk's entry, or ENDLESS if that is yet to come."""
         self.holds: dict[bytes, Hold] = {}
         self.ceiling = ceiling
         self._log = log
         self._entry_of = entry_of
         self._report = report
         self._claims: dict[Segment, dict[Claim, int]] = {}
+        self._taken: set[Segment] = set()  # No longer owed, and kept only for slow consumers.
         self._next = 0
 
     def scan(self) -> Iterator[Record]:
-        """Take stock of the spool at start-up, and yield its records."""
-        for segment in self._log.owed.segments + self._log.lagging.segments:
-            for record in segment.scan():
-                self._note(segment, record)
-                self._next = max(self._next, record.end)
+        """Take stock of the spool at start-up, and yield its records in order, each once."""
+        previous = -1
+        for record in merge(self._scan(self._log.owed), self._scan(self._log.lagging)):
+            if record.position > previous:
                 yield record
+            previous = record.position
+
+    def _scan(self, spool: Spool) -> Iterator[Record]:
+        if damaged := spool.recover(self._log.ring.tail):
+            detail = f"{format_size(damaged)} in {spool.directory} is damaged and was skipped"
+            self._report(Reason.DAMAGED, detail, 1)
+        for segment in spool.segments:
+            for record in segment.records():
+                self._note(segment, record)
+                yield record
+
+    def add(self, key: bytes, hold: Hold) -> None:
+        if key not in self.holds and hold.position < self._next:
+            self._next = 0  # It may want what was passed over while working ahead.
+        self.holds[key] = hold
 
     @property
     def is_full(self) -> bool:
         """Whether so much is owed that nothing more may be published."""
-        return self._log.owed.size >= self.ceiling or self._log.owed.count >= limits.SPOOLED_RECORDS
+        return self._log.owed.size > self.ceiling or self._log.owed.count > limits.SPOOLED_RECORDS
 
     def clear(self, tail: int, chunk_reach: int, now: float) -> None:
         """Spool what is needed below `tail`. No chunk lies further than `chunk_reach` behind its entry."""
@@ -74,7 +90,7 @@ class Overflow:
 
         def spool_for(claim: Claim, position: int) -> Spool | None:
             if claim.digest:
-                position = self._entry_of(claim)
+                position = self._entry_of(claim, position)
             if claim.own and position >= owed(claim.network, claim.group) < ENDLESS:
                 return self._log.owed
             return self._log.lagging if position >= lagging(claim.network, claim.group, claim.own) else None
@@ -82,48 +98,63 @@ class Overflow:
         return spool_for
 
     def _keep(self, spool: Spool, position: int, now: float) -> None:
-        record = self._log.ring.read(position)
-        if not record or position in spool:
+        if position in spool or not (record := self._log.ring.read(position)):
             return
+        is_owed = spool is self._log.owed
         try:
-            if spool is self._log.lagging:
-                self._make_room(now)
-            self._note(spool.append(record, self._log.ring.marker, self.ceiling // 16), record)
+            if self._make_room(record.length, now) or is_owed:
+                self._note(spool.append(record, self.ceiling // 16), record)
+            else:
+                self._report_drop(record.length, now)
         except OSError as error:
-            if spool is self._log.owed:
+            if is_owed:
                 raise
             self._report(Reason.DISK, f"cannot spool for slow consumers: {error.strerror}", 1)
 
-    def _make_room(self, now: float) -> None:
-        lagging = self._log.lagging
-        while lagging.segments and (
-            lagging.size + self._log.owed.size > self.ceiling
-            or lagging.count > limits.SPOOLED_RECORDS
-            or shutil.disk_usage(lagging.directory).free < limits.DISK_RESERVE
+    def _make_room(self, length: int, now: float) -> bool:
+        """Drop what is kept for slow consumers, oldest first. Say whether there is room now."""
+        owed, lagging = self._log.owed, self._log.lagging
+        while (
+            owed.size + lagging.size + length > self.ceiling
+            or owed.count + lagging.count >= limits.SPOOLED_RECORDS
+            or shutil.disk_usage(self._log.directory).free < limits.DISK_RESERVE
         ):
-            oldest = lagging.segments[0]
-            waiting = (hold for hold in self.holds.values() if hold.is_waited_for(now))
-            if slowest := min(waiting, key=lambda hold: hold.position, default=None):
-                detail = (
-                    f"the spool is full, so {format_size(oldest.size)} kept for {slowest.name} is dropped"
-                )
-                self._report(Reason.SPOOL_FULL, detail, 1)
-            self._delete(lagging, oldest)
+            oldest = min([*self._taken, *lagging.segments[:1]], key=lambda each: each.start, default=None)
+            if not oldest:
+                return False
+            self._report_drop(oldest.size, now)
+            self._delete(owed if oldest in self._taken else lagging, oldest)
+        return True
+
+    def _report_drop(self, size: int, now: float) -> None:
+        waiting = (hold for hold in self.holds.values() if hold.is_waited_for(now))
+        if slowest := min(waiting, key=lambda hold: hold.position, default=None):
+            detail = f"the spool or its disk is full, so {format_size(size)} for {slowest.name} is dropped"
+            self._report(Reason.SPOOL_FULL, detail, 1)
 
     def _note(self, segment: Segment, record: Record) -> None:
-        self._claims.setdefault(segment, {})[_claim(record)] = record.position
+        claims, claim = self._claims.setdefault(segment, {}), _claim(record)
+        claims[claim] = max(record.position, claims.get(claim, 0))
+        self._taken.discard(segment)
 
     def release(self, now: float) -> None:
         """Delete the segments that nobody needs any more."""
-        spool_for = self._needs(now)
-        for spool in (self._log.owed, self._log.lagging):
+        spool_for, owed = self._needs(now), self._log.owed
+        self._taken.clear()
+        for spool in (owed, self._log.lagging):
             for segment in list(spool.segments):
-                if not any(spool_for(*claim) for claim in self._claims.get(segment, {}).items()):
+                needs = {spool_for(*claim) for claim in self._claims.get(segment, {}).items()}
+                if not any(needs):
                     self._delete(spool, segment)
+                elif spool is owed and owed not in needs:
+                    self._taken.add(segment)
+        if self.is_full:
+            self._make_room(0, now)
 
     def _delete(self, spool: Spool, segment: Segment) -> None:
         spool.delete(segment)
         self._claims.pop(segment, None)
+        self._taken.discard(segment)
 
 
 def _claim(record: Record) -> Claim:

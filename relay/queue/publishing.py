@@ -17,8 +17,11 @@ class Verdict(NamedTuple):
     duplicates: list[int]
 
 
-def judge(shelf: Shelf, columns: Columns) -> Verdict:
-    """Find the duplicates, and give a new id to content that returns to its name after other content."""
+def judge(shelf: Shelf, columns: Columns, *, trial: bool = False) -> Verdict:
+    """Find the duplicates, and give a new id to content that returns to its name after other content.
+
+    Unless it is a trial, the duplicates count from now on as having been published here.
+    """
     history, network, group = shelf.queue.ids, shelf.network, columns.group
     sightings = history.find(Seen.PRODUCT, network, group, columns.all_ids)
     if not sightings and len(set(array("Q", columns.all_ids)[::2])) == len(columns.names):
@@ -37,7 +40,7 @@ def judge(shelf: Shelf, columns: Columns) -> Verdict:
             product_id = repeat_id(group.encode(), digest, last.id)
         elif ours or earlier:
             duplicates.append(index)
-            if earlier and not ours:
+            if earlier and not (ours or trial):
                 history.add_keys(Seen.ECHOED, network, group, product_id, earlier)
             ids.append(last.id if last and last.digest == digest == product_id else product_id)
             continue

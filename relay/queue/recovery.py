@@ -22,7 +22,9 @@ from relay.errors import DamagedError, Reason, RelayError
 from relay.queue.log import RING_FILE, STATE_FILE, Log
 from relay.queue.records import Record
 from relay.queue.ring import Ring
+from relay.queue.spool import Spool
 from relay.queue.state import State
+from relay.ranges import ENDLESS
 from relay.reports import Report
 from relay.words import format_size
 
@@ -43,6 +45,7 @@ class Checkpoint(Struct):
     ordinal: int = 0
     latest: float = 0.0
     chunk_reach: int = 0
+    indexed_from: int = 0
 
     def begin_epoch(self, head: int, now: float) -> None:
         """After a crash, positions and product numbers that others have seen may be used again."""
@@ -51,13 +54,12 @@ class Checkpoint(Struct):
         self.epoch = max(self.epoch + 1, min(int(now) - _FIRST_EPOCH, 2**30))
 
 
-def open_state(directory: Path, report: Report) -> tuple[State, Checkpoint]:
+def open_state(directory: Path) -> tuple[State, Checkpoint]:
     try:
         state = State(directory / STATE_FILE)
-    except DamagedError as error:
+    except DamagedError:
         for path in list(directory.glob(f"{STATE_FILE}*")):
             path.replace(directory / f"damaged-{path.name}")
-        report(Reason.DAMAGED, f"{error} It was set aside, and is rebuilt from the queue", 1)
         state = State(directory / STATE_FILE)
     return state, convert(state.recall(b"", "checkpoint").get(b"", {}), Checkpoint, builtin_types=(bytes,))
 
@@ -69,8 +71,6 @@ def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Rep
     except (FileNotFoundError, DamagedError) as error:
         if isinstance(error, DamagedError):
             path.replace(directory / f"damaged-{RING_FILE}")
-        if checkpoint.marker:
-            report(Reason.DAMAGED, f"{path} was missing or damaged, so an empty queue replaces it", 1)
         Ring.create(path, capacity)
         log = Log(directory, writable=True)
     if log.ring.capacity != capacity:
@@ -80,10 +80,25 @@ def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Rep
             f"queue_size is {format_size(capacity)}, but {path} was made for {held} bytes. "
             "Set it back, or delete that file to start with an empty queue."
         )
-    if checkpoint.marker not in (b"", log.ring.marker):
-        log.ring.restart_at(checkpoint.position, tail=checkpoint.position)
+    ring = log.ring
+    if checkpoint.marker not in (b"", ring.marker):
+        report(Reason.DAMAGED, f"{path} was missing or damaged, so an empty queue replaces it", 1)
+        ring.restart_at(checkpoint.position, tail=checkpoint.position)
         checkpoint.clean = False
+    elif max(ring.tail, ring.synced) > ring.head:
+        report(Reason.DAMAGED, f"the first page of {path} was damaged, and is repaired", 1)
+        ring.restart_at(checkpoint.position, tail=0)
+    elif not checkpoint.marker and ring.head:
+        report(Reason.DAMAGED, f"{directory / STATE_FILE} was missing or damaged, and is rebuilt", 1)
+    elif not checkpoint.marker and (end := max(map(_end_of, (log.owed, log.lagging)))):
+        report(Reason.DAMAGED, f"only the spool is left of the queue in {directory}", 1)
+        ring.restart_at(end, tail=end)
     return log
+
+
+def _end_of(spool: Spool) -> int:
+    spool.recover(ENDLESS)
+    return max((record.end for segment in spool.segments for record in segment.records()), default=0)
 
 
 def unapplied_records(ring: Ring, checkpoint: Checkpoint, report: Report) -> Iterator[Record]:
@@ -96,7 +111,7 @@ def unapplied_records(ring: Ring, checkpoint: Checkpoint, report: Report) -> Ite
         record = ring.read(position)
         # A record from an earlier epoch lies beyond what an earlier recovery found to be the end.
         if record and record.epoch >= checkpoint.epoch:
-            checkpoint.epoch = record.epoch
+            checkpoint.epoch, checkpoint.clean = record.epoch, False
             yield record
             position = record.end
         elif position < ring.synced:

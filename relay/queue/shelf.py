@@ -1,15 +1,15 @@
 """One network's share of the queue, in the shape that the peer logic asks for."""
 
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from relay.codec.bundle import Bundle, Columns
-from relay.errors import Reason
+from relay.errors import Reason, Refusal
 from relay.product import Buffer
 from relay.queue.entries import ChunkLabel, Entry, Query
 from relay.queue.holds import Hold
-from relay.queue.ids import Seen, repeats
+from relay.queue.ids import Seen, repeats, sighting_of
 from relay.queue.records import Kind, Record
 from relay.queue.store import Mark, Store
 from relay.queue.streams import Stream
@@ -43,20 +43,27 @@ class Shelf(Store):
     def commit(self, entry: Entry) -> None:
         bundle = entry.bundle
         if bundle.large and not bundle.absent:
-            held = self.queue.unfinished.positions(self.network, bundle.columns.digests)
-            entry.chunks = [held[number] for number in range(bundle.columns.chunk_count)]
+            entry.chunks = self._whole(bundle.columns)
         entry.hidden = sorted(self._shown_through_other_networks(entry))
-        position = self.queue.ring.head
-        self.queue.commit(entry)
-        self._newest = position, entry
+        self._newest = self.queue.commit(entry), entry
+
+    def _whole(self, columns: Columns) -> list[int]:
+        found = (self._chunk_at(columns.group, columns.digests, each) for each in range(columns.chunk_count))
+        positions = [position for position in found if position is not None]
+        if len(positions) < columns.chunk_count:
+            raise Refusal(Reason.TOO_OLD, f"a large product in {columns.group} took too long to arrive")
+        return positions
 
     def _shown_through_other_networks(self, entry: Entry) -> set[int]:
         bundle, shown = entry.bundle, set()
         for network, streams in self.queue.index.streams.items():
             if network != self.network and streams:
-                for index, earlier in self.queue.ids.find(
-                    Seen.PRODUCT, network, bundle.group, bundle.columns.all_ids
-                ).items():
+                find = partial(self.queue.ids.find, network=network, group=bundle.group)
+                sightings = find(Seen.PRODUCT, ids=bundle.columns.all_ids)
+                if entry.listed:
+                    notices = find(Seen.NOTICE, ids=bundle.columns.all_ids)
+                    sightings |= {index: notices[index] for index in entry.listed if index in notices}
+                for index, earlier in sightings.items():
                     if repeats(earlier._replace(source=b""), entry.origin, bundle):
                         shown.add(index)
         return shown
@@ -85,8 +92,13 @@ class Shelf(Store):
         if self._newest and self._newest[0] == position:
             return self._newest[1]
         record = self._read(position)
-        entry = Entry.load(record) if record else None
-        return entry if entry and self.queue.log.is_whole(entry) else None
+        if not record or not self.queue.log.is_whole(entry := Entry.load(record)):
+            return None
+        key = Seen.CHUNKED, self.network, entry.bundle.group, entry.bundle.columns.digests
+        if entry.chunks and self.queue.ids.position(*key) is None:
+            # Chunks are found through the history, which an entry can outlast.
+            self.queue.ids.add_keys(*key, sighting_of(entry, position))
+        return entry
 
     def _read(self, position: int) -> Record | None:
         record = self.queue.log.read(position)
@@ -95,29 +107,35 @@ class Shelf(Store):
         return record
 
     def chunk(self, group: str, digest: bytes, number: int) -> Buffer | None:
-        position = self.queue.unfinished.positions(self.network, digest).get(number)
-        if position is None:
-            at = self.queue.ids.position(Seen.CHUNKED, self.network, group, digest)
-            chunks = [] if at is None else self._chunks_of(at)
-            position = chunks[number] if number < len(chunks) else None
+        position = self._chunk_at(group, digest, number)
         record = None if position is None else self._read(position)
         # The label is checked because the group is the asker's word, and its rights go by group.
         return record.body if record and ChunkLabel.load(record).group == group else None
+
+    def _chunk_at(self, group: str, digest: bytes, number: int) -> int | None:
+        if (position := self.queue.unfinished.positions(self.network, digest).get(number)) is not None:
+            return position
+        entry = self.queue.ids.position(Seen.CHUNKED, self.network, group, digest)
+        chunks = [] if entry is None else self._chunks_of(entry)
+        return chunks[number] if number < len(chunks) else None
 
     def _read_chunk_list(self, position: int) -> list[int]:
         record = self.queue.log.read(position, with_body=False)
         return list(Entry.load(record).chunks) if record and record.kind == Kind.ENTRY else []
 
     def search(self, query: Query, may_read: Callable[[str], bool]) -> tuple[Entry, int] | None:
+        def allowed(entry: Entry) -> bool:
+            return entry.network == self.network and may_read(entry.bundle.group)
+
         log = self.queue.log
-        positions: Iterable[int] = log.positions_of(query.id)
+        places: list[Iterable[int]] = [log.positions_of(query.id)]
         if not query.id:
-            streams = [stream for (_, group), stream in self.streams.items() if group == query.group]
-            positions = sorted(
-                (position for stream in streams for position in stream.positions), reverse=True
-            )
-        found = log.search(
-            query, positions, lambda entry: entry.network == self.network and may_read(entry.bundle.group)
+            # By number, not by position: an older product may have arrived late.
+            places = [reversed(each.positions) for key, each in self.streams.items() if key[1] == query.group]
+        found = max(
+            filter(None, (log.search(query, positions, allowed) for positions in places)),
+            key=lambda each: (each.entry.bundle.columns.created[each.place], each.held),
+            default=None,
         )
         entry = found and (self.entry(found.record.position) if found.held else found.entry)
         return (entry, found.place) if found and entry else None

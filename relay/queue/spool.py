@@ -3,7 +3,7 @@
 import os
 import time
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,44 +12,63 @@ from relay import limits
 from relay.files import sync, write_at
 from relay.queue import records
 from relay.queue.records import Record
+from relay.ranges import ENDLESS
+
+_NAMES = f"*T[0-9][0-9]-{'[0-9a-f]' * 16}.v1"
+_SMALLEST_SEGMENT = 256 * limits.KIB
+
+_Read = Callable[[int, int], bytes]
 
 
 class Segment:
-    """One file of records in rising position. Its name gives their hour and the first position."""
+    """One file of records. Its name gives their hour and the lowest position."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.hour, _, start = path.stem.partition("-")
+        self.hour, _, start = path.stem.rpartition("-")
         self.start = int(start, 16)
         self.size = 0
         self.positions, self._offsets = array("Q"), array("Q")
 
     @contextmanager
-    def _reading(self) -> Iterator[Callable[[int, int], bytes]]:
+    def _reading(self) -> Iterator[_Read]:
         with self.path.open("rb", buffering=0) as file:
             yield lambda offset, length: os.pread(file.fileno(), length, offset)
 
-    def scan(self) -> Iterator[Record]:
-        """Index the records that are new to this process, and yield them without their bodies."""
+    def scan(self, marker: bytes, unsynced_from: int = ENDLESS) -> int:
+        """Index the records that are new to this process. Say how many damaged bytes lay between them."""
+        damaged = 0
         with suppress(FileNotFoundError), self._reading() as read:
-            while (record := records.decode(read, self.size, with_body=False)) and read(
-                self.size + record.length - 1, 1
-            ):
-                self._index(record)
-                yield record
+            while found := _next_record(read, self.size, marker):
+                offset, record = found
+                if not read(offset + record.length - 1, 1):
+                    break
+                damaged += offset - self.size
+                self.size = offset + record.length
+                if record.position < unsynced_from or records.decode(read, offset, with_body=True):
+                    self._index(record.position, offset)
+        return damaged
 
-    def _index(self, record: Record) -> None:
-        self.positions.append(record.position)
-        self._offsets.append(self.size)
-        self.size += record.length
+    def _index(self, position: int, offset: int) -> None:
+        low, high = bisect_left(self.positions, position), bisect_right(self.positions, position)
+        self.positions[low:high] = array("Q", [position])
+        self._offsets[low:high] = array("Q", [offset])
 
-    def seek(self, position: int, with_body: bool) -> Record | None:
-        place = bisect_left(self.positions, position)
-        with suppress(FileNotFoundError):
-            if place < len(self.positions):
-                with self._reading() as read:
-                    return records.decode(read, self._offsets[place], with_body)
+    def __contains__(self, position: int) -> bool:
+        return bisect_left(self.positions, position) < bisect_right(self.positions, position)
+
+    def read(self, position: int, with_body: bool) -> Record | None:
+        if position in self:
+            with suppress(FileNotFoundError), self._reading() as read:
+                return records.decode(read, self._offsets[bisect_left(self.positions, position)], with_body)
         return None
+
+    def records(self, position: int = 0) -> Iterator[Record]:
+        """The records at or after a position, without their bodies."""
+        with suppress(FileNotFoundError), self._reading() as read:
+            for place in range(bisect_left(self.positions, position), len(self.positions)):
+                if record := records.decode(read, self._offsets[place], with_body=False):
+                    yield record
 
     def append(self, record: Record, marker: bytes) -> None:
         start = records.encode_start(marker, record.position, record.meta, record.body, *record[4:9])
@@ -58,22 +77,44 @@ class Segment:
             write_at(descriptor, self.size, start, record.body)
         finally:
             os.close(descriptor)
-        self._index(record)
+        self._index(record.position, self.size)
+        self.size += record.length
+
+
+def _next_record(read: _Read, offset: int, marker: bytes) -> tuple[int, Record] | None:
+    while not (record := records.decode(read, offset, with_body=False)):
+        window = read(offset + 1, limits.CHUNK_BYTES)
+        if len(window) < records.HEADER_BYTES:
+            return None
+        found = window.find(marker)
+        offset += 1 + (found if found >= 0 else len(window) - len(marker))
+    return offset, record
 
 
 class Spool:
-    def __init__(self, directory: Path, *, shared: bool) -> None:
+    def __init__(self, directory: Path, marker: bytes, *, shared: bool) -> None:
         """`shared` says that another process is the one that writes it."""
         self.directory = directory
         self.segments: list[Segment] = []
+        self._marker = marker
         self._shared = shared
         self._unsynced: set[Path] = set()
         self._list()
 
     def _list(self) -> None:
         known = {segment.path: segment for segment in self.segments}
-        found = (known.get(path) or Segment(path) for path in self.directory.glob("*-*.v1"))
+        found = (known.get(path) or Segment(path) for path in self.directory.glob(_NAMES))
         self.segments = sorted(found, key=lambda segment: segment.start)
+
+    def recover(self, tail: int) -> int:
+        """Index every segment, and say how many bytes are damaged.
+
+        What the ring still holds, from `tail` on, may never have been synced here.
+        """
+        damaged = sum(segment.scan(self._marker, tail) for segment in self.segments)
+        for segment in self.segments[self._place(tail) :]:
+            self._unsynced |= {segment.path, *segment.path.parents[:3]}
+        return damaged
 
     @property
     def size(self) -> int:
@@ -92,36 +133,48 @@ class Spool:
         return sum(len(segment.positions) for segment in self.segments)
 
     def _place(self, position: int) -> int:
-        return max(0, bisect_left(self.segments, position + 1, key=lambda segment: segment.start) - 1)
+        return max(0, bisect_right(self.segments, position, key=lambda segment: segment.start) - 1)
 
     def __contains__(self, position: int) -> bool:
-        positions = self.segments[self._place(position)].positions if self.segments else array("Q")
-        place = bisect_left(positions, position)
-        return place < len(positions) and positions[place] == position
+        return bool(self.segments) and position in self.segments[self._place(position)]
 
-    def seek(self, position: int, *, with_body: bool = False) -> Record | None:
-        """The first record at or after a position."""
+    def _segments_from(self, position: int) -> Iterator[Segment]:
         if self._shared:
             self._list()
         for segment in self.segments[self._place(position) :]:
-            if self._shared and not (segment.positions and segment.positions[-1] >= position):
-                for _ in segment.scan():
-                    pass
-            if record := segment.seek(position, with_body):
-                return record
-        return None
+            if self._shared and position not in segment:
+                segment.scan(self._marker)
+            yield segment
 
-    def append(self, record: Record, marker: bytes, segment_bytes: int) -> Segment:
+    def read(self, position: int, with_body: bool) -> Record | None:
+        segment = next(self._segments_from(position), None)
+        return segment.read(position, with_body) if segment else None
+
+    def seek(self, position: int) -> Record | None:
+        """The first record at or after a position, without its body."""
+        return next((each for part in self._segments_from(position) for each in part.records(position)), None)
+
+    def append(self, record: Record, segment_bytes: int) -> Segment:
         hour = time.strftime("%Y%m%dT%H", time.gmtime(record.latest))
-        last = self.segments[-1] if self.segments else None
-        if not last or last.hour != hour or last.size >= min(segment_bytes, limits.SEGMENT_BYTES):
-            self.directory.mkdir(0o700, parents=True, exist_ok=True)
-            last = Segment(self.directory / f"{hour}-{record.position:016x}.v1")
-            self.segments.append(last)
-            self._unsynced |= {self.directory, self.directory.parent, self.directory.parent.parent}
-        last.append(record, marker)
-        self._unsynced.add(last.path)
-        return last
+        segment = self.segments[self._place(record.position)] if self.segments else None
+        full = min(max(segment_bytes, _SMALLEST_SEGMENT), limits.SEGMENT_BYTES)
+        # A record that is spooled out of turn joins its neighbours, so that segments never overlap.
+        if (
+            not segment
+            or record.position < segment.start
+            or (
+                record.position > (segment.positions or [segment.start])[-1]
+                and (segment.hour != hour or segment.size >= full)
+            )
+        ):
+            self.directory.parent.mkdir(0o700, exist_ok=True)
+            self.directory.mkdir(0o700, exist_ok=True)
+            segment = Segment(self.directory / f"{hour}-{record.position:016x}.v1")
+            insort(self.segments, segment, key=lambda each: each.start)
+            self._unsynced.update(segment.path.parents[:3])
+        segment.append(record, self._marker)
+        self._unsynced.add(segment.path)
+        return segment
 
     def sync(self) -> None:
         for path in self._unsynced:

@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database, Migrations
+from xxhash import xxh32_intdigest
 
 from relay.codec import cbor
 from relay.errors import DamagedError, RelayError
 
 _Key = tuple[bytes, str, bytes]
+_DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _migrations = Migrations("relay")
 
 
 @_migrations()
 def create_facts(database: Database) -> None:
-    columns = {"network": bytes, "kind": str, "key": bytes, "value": bytes}
+    columns = {"network": bytes, "kind": str, "key": bytes, "value": bytes, "checksum": int}
     database.table("facts").create(columns, pk=("network", "kind", "key"))
 
 
@@ -27,24 +29,34 @@ class State:
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._changed: dict[_Key, Any] = {}
         self._unwritten: dict[_Key, Any] = {}
-        self._database = self._thread.submit(self._open).result()
-
-    def _open(self) -> Database:
-        self._path.touch(0o600)
-        database = Database(self._path, execute_plugins=False)
+        path.touch(0o600)
+        self._database = self._thread.submit(Database, path, execute_plugins=False).result()
         try:
-            if len(_migrations.applied(database)) + len(_migrations.pending(database)) > len(
-                _migrations.pending(Database(memory=True, execute_plugins=False))
-            ):
+            self._thread.submit(self._prepare).result()
+        except RelayError:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        database = self._database
+        try:
+            known = len(_migrations.pending(Database(memory=True, execute_plugins=False)))
+            if len(_migrations.applied(database)) > known:
                 raise RelayError(f"{self._path} was written by a newer relay. Upgrade this one.")
             database.enable_wal()
             database.execute("pragma synchronous = full")
             _migrations.apply(database)
-        except sqlite3.OperationalError as error:
-            raise RelayError(f"Cannot open {self._path}: {error}. Check its disk and its owner.") from None
-        except sqlite3.DatabaseError as error:
-            raise DamagedError(f"{self._path} is damaged: {error}.") from None
-        return database
+            intact = database.execute("pragma integrity_check").fetchone() == ("ok",) and all(
+                _row(*row[:4]) == row for row in database.execute("select * from facts")
+            )
+        except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+                raise RelayError(
+                    f"Cannot open {self._path}: {error}. Check its disk and its owner."
+                ) from None
+            intact = False
+        if not intact:
+            raise DamagedError(f"{self._path} is damaged.")
 
     @property
     def changed(self) -> bool:
@@ -54,7 +66,8 @@ class State:
         query = "select key, value from facts where network = ? and kind = ? order by key"
         rows = self._thread.submit(lambda: self._database.execute(query, [network, kind]).fetchall()).result()
         facts = {key: cbor.loads(value) for key, value in rows}
-        facts |= {key[2]: value for key, value in self._changed.items() if key[:2] == (network, kind)}
+        for noted in (self._unwritten, self._changed):
+            facts |= {key[2]: value for key, value in noted.items() if key[:2] == (network, kind)}
         return {key: value for key, value in facts.items() if value is not None}
 
     def networks(self) -> list[bytes]:
@@ -77,8 +90,8 @@ class State:
         try:
             with self._database.atomic():
                 self._database.conn.executemany(
-                    "insert or replace into facts values (?, ?, ?, ?)",
-                    [(*key, cbor.dumps(value)) for key, value in facts if value is not None],
+                    "insert or replace into facts values (?, ?, ?, ?, ?)",
+                    [_row(*key, cbor.dumps(value)) for key, value in facts if value is not None],
                 )
                 self._database.conn.executemany(
                     "delete from facts where network = ? and kind = ? and key = ?",
@@ -91,3 +104,7 @@ class State:
     def close(self) -> None:
         self._thread.submit(self._database.close).result()
         self._thread.shutdown()
+
+
+def _row(network: bytes, kind: str, key: bytes, value: bytes) -> tuple[bytes, str, bytes, bytes, int]:
+    return network, kind, key, value, xxh32_intdigest(network + str.encode(kind) + key + value)

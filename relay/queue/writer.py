@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,43 +40,55 @@ class Queue:
     """The caller holds the site's lock, and calls `maintain` a few times a second."""
 
     def __init__(self, directory: Path, site: bytes, capacity: int, spool_bytes: int, report: Report) -> None:
-        now = time.time()
         self.site = site
         self.report = report
-        self.state, self.current = recovery.open_state(directory, report)
-        self.log = recovery.open_log(directory, capacity, self.current, report)
-        self.ring = self.log.ring
-        secret = self.current.secret
-        self.ids = Ids(
-            History(directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES, secret, self.current.ids)
-        )
-        self.names = Names(directory, secret, self.current.names)
-        self.index = Index(self.state)
-        self.unfinished = Unfinished(self.state, now)
-        self.overflow = Overflow(self.log, spool_bytes, self._entry_of, report)
         self.on_append: Callable[[], None] = lambda: None
         self._callbacks: list[Callable[[], None]] = []
         self._saving: deque[_Saving] = deque()
-        self._saved = self._begun = replace(self.current)
-        self._begun_at = time.monotonic()
-        self._recover(now)
+        with ExitStack() as parts:
+            self.state, self.current = recovery.open_state(directory)
+            parts.enter_context(closing(self.state))
+            self.log = parts.enter_context(
+                closing(recovery.open_log(directory, capacity, self.current, report))
+            )
+            self.ring = self.log.ring
+            secret, count = self.current.secret, self.current.ids
+            self.ids = Ids(History(directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES, secret, count))
+            parts.enter_context(closing(self.ids.history))
+            self.names = Names(directory, secret, self.current.names)
+            parts.enter_context(closing(self.names.history))
+            self.index = Index(self.state)
+            self.unfinished = Unfinished(self.state, time.time())
+            self.overflow = Overflow(self.log, spool_bytes, self._entry_of, report)
+            self._saved = self._begun = replace(self.current)
+            self._begun_at = time.monotonic()
+            self._recover(time.time())
+            self._parts = parts.pop_all()
 
     def _recover(self, now: float) -> None:
+        current = self.current
+        indexed_from = max(self.ring.tail, current.indexed_from)
         for record in self.overflow.scan():
-            if record.kind == Kind.ENTRY and record.position < self.ring.tail:
-                entry = Entry.load(record)
-                if not entry.cached:
-                    self._stream(entry).index(entry.bundle.start, entry.bundle.end, record.position)
-        self.index.load_pages(self.ring.tail)
-        for record in recovery.unapplied_records(self.ring, self.current, self.report):
+            if record.position >= indexed_from:
+                continue
+            if not current.marker:
+                current.epoch = record.epoch
+                self._reapply(record)
+            elif record.kind == Kind.ENTRY and not (entry := Entry.load(record)).cached:
+                self._stream(entry).index(entry.bundle.start, entry.bundle.end, record.position)
+        self.index.load_pages(indexed_from)
+        for record in recovery.unapplied_records(self.ring, current, self.report):
             self._reapply(record)
         self.overflow.holds = {
             key: Hold.load(hold, now) for key, hold in self.state.recall(b"", "hold").items()
         }
-        if not self.current.clean:
-            self.current.begin_epoch(self.ring.head, now)
-        self.current.clean, self.current.marker = False, self.ring.marker
-        self.ring.publish_counts(self.ids.history.count, self.current.ordinal)
+        if not current.marker and self.ring.head:
+            until = now + limits.DAY
+            self.hold(b"lost", Hold("peers that were forgotten", b"", 0, own_only=True, until=until))
+        if not current.clean:
+            current.begin_epoch(self.ring.head, now)
+        current.clean, current.marker = False, self.ring.marker
+        self.ring.publish_counts(self.ids.history.count, current.ordinal)
         self.checkpoint()
 
     def _reapply(self, record: Record) -> None:
@@ -88,13 +101,16 @@ class Queue:
         else:
             self.state.remember(*cbor.loads(record.meta))
 
-    def commit(self, entry: Entry) -> None:
+    def commit(self, entry: Entry) -> int:
+        """Append an entry, and give its position."""
         self.ids.history.reserve(entry.bundle.count + 2)
         if self._follows_names(entry):
             self.names.history.reserve(entry.bundle.count)
         now = time.time()
-        self._apply(entry, self._append(Kind.ENTRY, entry.dump(), entry.bundle.bodies, now), now)
+        position = self._append(Kind.ENTRY, entry.dump(), entry.bundle.bodies, now)
+        self._apply(entry, position, now)
         self.on_append()
+        return position
 
     def _apply(self, entry: Entry, position: int, now: float) -> None:
         bundle = entry.bundle
@@ -126,18 +142,23 @@ class Queue:
         self.unfinished.add(label.network, label.digest, label.number, position, now)
 
     def remember(self, network: bytes, kind: str, key: bytes, value: Any, *, promptly: bool = False) -> None:
-        if promptly:
-            self._append(Kind.FACT, cbor.dumps([network, kind, key, value]), b"", time.time())
         self.state.remember(network, kind, key, value)
+        if promptly:
+            try:
+                self._append(Kind.FACT, cbor.dumps([network, kind, key, value]), b"", time.time())
+            except OSError as error:
+                # On a full disk, a peer must still be able to link and take what fills it.
+                self._report_unsaved(error)
 
     def hold(self, key: bytes, hold: Hold | None, *, promptly: bool = False) -> None:
         if hold:
-            self.overflow.holds[key] = hold
+            self.overflow.add(key, hold)
         else:
             self.overflow.holds.pop(key, None)
         self.remember(b"", "hold", key, hold and hold.dump(), promptly=promptly)
 
     def _append(self, kind: Kind, meta: bytes, body: Buffer, now: float) -> int:
+        assert len(meta) + len(body) <= limits.RECORD_BYTES
         ring, current = self.ring, self.current
         tail = ring.tail_after(records.HEADER_BYTES + len(meta) + len(body))
         if self._unsaved_share(self._saved, tail) > 0.75:
@@ -146,12 +167,15 @@ class Queue:
                 self.checkpoint()
         elif self._unsaved_share(self._begun, tail) > 0.5:
             self._begin_checkpoint()
-        self.overflow.clear(tail, ENDLESS if self.unfinished else current.chunk_reach, now)
+        self._spool_below(tail, now)
         current.latest = max(current.latest, now)
         position = ring.head
         fields = kind, current.epoch, current.ordinal, now, current.latest
         ring.append(records.encode_start(ring.marker, position, meta, body, *fields), body)
         return position
+
+    def _spool_below(self, tail: int, now: float) -> None:
+        self.overflow.clear(tail, ENDLESS if self.unfinished else self.current.chunk_reach, now)
 
     def _unsaved_share(self, checkpoint: recovery.Checkpoint, tail: int) -> float:
         """How near the writer is to overwriting what recovery from a checkpoint would need."""
@@ -162,11 +186,12 @@ class Queue:
             (names.count - checkpoint.names) / names.slack,
         )
 
-    def _entry_of(self, claim: Claim) -> int:
+    def _entry_of(self, claim: Claim, chunk: int) -> int:
         if self.unfinished.positions(claim.network, claim.digest):
             return ENDLESS
         position = self.ids.position(Seen.CHUNKED, claim.network, claim.group, claim.digest)
-        return -1 if position is None else position
+        # The spool can outlast the history.
+        return min(chunk + self.current.chunk_reach, self.ring.head - 1) if position is None else position
 
     def is_spooled(self, position: int) -> bool:
         return position in self.log.owed or position in self.log.lagging
@@ -178,18 +203,25 @@ class Queue:
         try:
             self._collect(wait=False)
             if not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL:
-                self._tidy(time.time())
-                self._begin_checkpoint()
+                try:
+                    self._tidy(time.time())
+                finally:
+                    self._begin_checkpoint()
         except OSError as error:
-            self.report(Reason.DISK, f"cannot save the queue's state: {error.strerror or error}", 1)
+            self._report_unsaved(error)
+
+    def _report_unsaved(self, error: OSError) -> None:
+        self.report(Reason.DISK, f"cannot save the queue's state: {error.strerror or error}", 1)
 
     def _tidy(self, now: float) -> None:
         for key in [key for key, hold in self.overflow.holds.items() if hold.is_forgotten(now)]:
             self.hold(key, None)
-        indexed_from = self.index.drop_pages(self.ring.tail)
-        self.overflow.clear(indexed_from, self.current.chunk_reach, now)
         self.overflow.release(now)
-        self.index.trim(indexed_from, self.is_spooled, now)
+        below = self.index.drop_pages(max(self.ring.tail, self.current.indexed_from))
+        self.current.indexed_from = below
+        if below > self.ring.tail:
+            self._spool_below(below, now)
+        self.index.trim(below, self.is_spooled, self.site, now)
 
     def checkpoint(self) -> None:
         self._begin_checkpoint()
@@ -227,8 +259,5 @@ class Queue:
 
     def close(self) -> None:
         self.current.clean = True
-        try:
+        with self._parts:
             self.checkpoint()
-        finally:
-            for part in (self.state, self.ids.history, self.names.history, self.log):
-                part.close()

@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 
+from relay import limits
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.subscription import Subscription
-from relay.words import DEFAULT_PORT, format_address, parse_address, parse_size
+from relay.words import DEFAULT_PORT, format_address, format_size, parse_address, parse_size
 
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
@@ -27,13 +29,29 @@ DEFAULT_QUEUE_SIZE = "1GB"
 NO_LISTENER = "none"
 _SMALLEST_DEFAULT_SPOOL = 10 * 10**9
 
+_EXAMPLES = {
+    "listen": f'"{DEFAULT_LISTEN}"',
+    "address": '"relay.example.edu:7388"',
+    "queue_size": '"2GB"',
+    "spool_size": '"20GB"',
+    "want": '"wx.*,!wx.radar.*"',
+    "peers": '["relay.example.edu:7388"]',
+    "seeds": '["relay.example.edu:7388"]',
+    "discover": "true",
+    "max_downstreams": "100",
+    "rate_caps": '{ "ou-metlab" = "2MB/s" }',
+    "networks": '[{ id = "..." }], which `relay join` does for you',
+    "id": '"0123456789abcdef01234567"',
+    "since": "1798761600, in Unix seconds",
+}
+
 T = TypeVar("T")
 
 
 class _NetworkTable(msgspec.Struct, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{24}\Z")]
     want: str | None = None
-    since: float | None = None
+    since: Annotated[float, msgspec.Meta(ge=0, le=2**35)] | None = None
     peers: list[str] = []
     seeds: list[str] = []
 
@@ -89,75 +107,128 @@ def _read(site: Site) -> str:
         raise RelayError(f"{site.config_file} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+class _Mistake(Exception):
+    def __init__(self, key: str, message: str, network: int | None = None) -> None:
+        self.key, self.message, self.network = key, message, network
+
+    def line_in(self, text: str) -> int | None:
+        tables = [table.start() for table in re.finditer(r"(?mi)^[ \t]*\[\[\s*networks", text)]
+        start = tables[self.network] if self.network is not None and self.network < len(tables) else 0
+        line = re.compile(rf"""(?mi)^[ \t\["']*{re.escape(self.key)}["']?\s*[=.\]]""").search(text, start)
+        return text.count("\n", 0, line.start()) + 1 if line else None
+
+
 def parse_config(text: str, path: Path) -> Config:
-    def fail(key: str, message: object) -> RelayError:
-        line = re.search(rf"(?mi)^[ \t\[]*{re.escape(key)}\b", text)
-        place = f"{path}:{text.count(chr(10), 0, line.start()) + 1}" if line else str(path)
-        return RelayError(f"{place}: {message}")
-
-    def parsed(key: str, parse: Callable[[str], T], value: object) -> T:
-        try:
-            return parse(str(value))
-        except RelayError as error:
-            raise fail(key, f"{key}: {error}") from None
-
-    def membership(table: _File | _NetworkTable, *rest: Any) -> Membership:
-        want = file.want if table.want is None else table.want
-        subscription = parsed("want", lambda each: load_subscription(each, path.parent), want)
-        return Membership(subscription, addresses("peers", table.peers), *rest)
-
-    def addresses(key: str, typed: list[str]) -> tuple[str, ...]:
-        return tuple(parsed(key, normal_address, each) for each in typed)
-
     try:
-        file = msgspec.convert(_folded(tomllib.loads(text)), _File)
+        return _interpret(_convert(_folded(tomllib.loads(text))), path.parent)
     except tomllib.TOMLDecodeError as error:
         raise RelayError(
-            f'{path} is not valid TOML: {error}. Put text in quotes, like want = "wx.*".'
+            f'{path} is not valid TOML: {error}. Put text in straight quotes, like want = "wx.*".'
         ) from None
-    except msgspec.ValidationError as error:
-        raise fail(*_explain(error)) from None
-    listen = None if file.listen.lower() == NO_LISTENER else parsed("listen", parse_address, file.listen)
-    queue_bytes = parsed("queue_size", parse_size, file.queue_size)
-    spool_size = max(5 * queue_bytes, _SMALLEST_DEFAULT_SPOOL) if file.spool_size is None else file.spool_size
-    return Config(
-        listen,
-        addresses("address", [file.address]) if file.address else _default_addresses(listen),
-        queue_bytes,
-        parsed("spool_size", parse_size, spool_size),
-        file.discover,
-        file.max_downstreams,
-        {
-            peer: parsed("rate_caps", parse_size, str(rate).removesuffix("/s"))
-            for peer, rate in file.rate_caps.items()
-        },
-        membership(file),
-        {
-            bytes.fromhex(each.id): membership(each, addresses("seeds", each.seeds), each.since)
-            for each in file.networks
-        },
-    )
+    except _Mistake as mistake:
+        line = mistake.line_in(text)
+        raise RelayError(f"{path}{f':{line}' if line else ''}: {mistake.message}") from None
 
 
 def _folded(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key.lower(): _folded(each) for key, each in value.items()}
+        keys = [key.lower() for key in value]
+        if twice := next((key for key in keys if keys.count(key) > 1), None):
+            raise _Mistake(twice, f"{twice} is set twice. Remove one.")
+        return dict(zip(keys, map(_folded, value.values()), strict=True))
     return list(map(_folded, value)) if isinstance(value, list) else value
 
 
-def _explain(error: msgspec.ValidationError) -> tuple[str, str]:
-    """The key that is at fault, and what is wrong with it."""
-    if unknown := re.search(r"unknown field `(.*?)`", str(error)):
+def _convert(document: dict[str, Any]) -> _File:
+    caps = document.get("rate_caps")
+    if isinstance(caps, dict) and (stray := caps.keys() & set(_File.__struct_fields__)):
+        raise _misplaced(min(stray))
+    try:
+        return msgspec.convert(document, _File)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+
+
+def _misplaced(key: str, network: int | None = None) -> _Mistake:
+    return _Mistake(key, f"{key} applies to the whole site. Move it above the first [ line.", network)
+
+
+def _explain(error: str) -> _Mistake:
+    problem, _, place = error.partition(" - at `$.")
+    network = int(table[1]) if (table := re.match(r"networks\[(\d+)", place)) else None
+    if unknown := re.search(r"(?s)unknown field `(.*)`", problem):
         key = unknown[1]
         if key in _File.__struct_fields__:
-            return key, f"{key} applies to the whole site. Move it above the first [ line."
-        near = get_close_matches(key, _File.__struct_fields__ + _NetworkTable.__struct_fields__, 1)
-        return key, f"{key!r} is not a setting here. " + (
-            f"Did you mean {near[0]}?" if near else "Remove it."
-        )
-    problem, _, place = str(error).partition(" - at `$.")
-    key = re.findall(r"[a-z_]+", place)[-1] if place else ""
-    return key, f"{key}: {problem}."
+            return _misplaced(key, network)
+        if key in _NetworkTable.__struct_fields__:
+            return _Mistake(key, f"{key} applies to one network. Move it below that [[networks]] line.")
+        near = get_close_matches(key, _EXAMPLES, 1)
+        fix = f"Did you mean {near[0]}?" if near else "Remove it."
+        return _Mistake(key, f"{key!r} is not a setting. {fix}", network)
+    key = re.findall(r"[a-z_]+", place)[-1]
+    return _Mistake(key, f"{key}: {problem}. Write it like {key} = {_EXAMPLES[key]}.", network)
+
+
+def _interpret(file: _File, directory: Path) -> Config:
+    def membership(table: _File | _NetworkTable, network: int | None = None) -> Membership:
+        want = file.want if table.want is None else table.want
+        subscription = _parsed("want", partial(load_subscription, directory=directory), want, network)
+        peers = _addresses("peers", table.peers, network)
+        if isinstance(table, _File):
+            return Membership(subscription, peers)
+        return Membership(subscription, peers, _addresses("seeds", table.seeds, network), table.since)
+
+    own, joined = membership(file), {}
+    for index, table in enumerate(file.networks):
+        if (network := bytes.fromhex(table.id)) in joined:
+            raise _Mistake("id", f"The network {table.id} has two tables. Merge them.", index)
+        joined[network] = membership(table, index)
+    listen = None if file.listen.lower() == NO_LISTENER else _parsed("listen", parse_address, file.listen)
+    queue_bytes = _parsed("queue_size", _queue_size, file.queue_size)
+    spool_size = max(5 * queue_bytes, _SMALLEST_DEFAULT_SPOOL) if file.spool_size is None else file.spool_size
+    return Config(
+        listen,
+        _addresses("address", [file.address]) if file.address else _default_addresses(listen),
+        queue_bytes,
+        _parsed("spool_size", _size, spool_size),
+        file.discover,
+        file.max_downstreams,
+        {peer: _parsed("rate_caps", _rate, rate) for peer, rate in file.rate_caps.items()},
+        own,
+        joined,
+    )
+
+
+def _parsed(key: str, parse: Callable[[str], T], value: object, network: int | None = None) -> T:
+    try:
+        return parse(str(value))
+    except RelayError as error:
+        raise _Mistake(key, f"{key}: {error}", network) from None
+
+
+def _addresses(key: str, typed: list[str], network: int | None = None) -> tuple[str, ...]:
+    return tuple(_parsed(key, normal_address, each, network) for each in typed)
+
+
+def _size(text: str) -> int:
+    size = parse_size(text)
+    if 0 < size < 1000 and text.strip()[-1].isdigit():
+        raise RelayError(f"{text} has no unit. Write it like 500M or 2GB.")
+    return size
+
+
+def _queue_size(text: str) -> int:
+    if (size := _size(text)) < limits.SMALLEST_QUEUE:
+        raise RelayError(f"A queue needs at least {format_size(limits.SMALLEST_QUEUE)}. Give a larger size.")
+    return size
+
+
+def _rate(text: str) -> int:
+    if re.search(r"[KMG]b|bit|bps", text):
+        raise RelayError(f"{text!r} looks like bits. Give bytes a second, like 2MB/s.")
+    if not (rate := _size(text.lower().removesuffix("/s"))):
+        raise RelayError("A cap of 0 would let nothing through. Remove the line for no cap.")
+    return rate
 
 
 def _default_addresses(listen: tuple[str, int] | None) -> tuple[str, ...]:

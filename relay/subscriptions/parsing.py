@@ -17,21 +17,22 @@ from relay.subscriptions.subscription import Subscription, Terms
 from relay.words import parse_duration, parse_size
 
 _PATTERNS = re.compile(r"(?:\s*,\s*|[!@]\s*|[^\s#])*")
-_OPTION = re.compile(r"""\s+([^\s=>#]+)(?:\s*([=>])\s*("[^"]*"|'[^']*'|[^\s"']\S*))?(?=\s|$)""")
+_OPTION = re.compile(r"""\s+([^\s=>#]+)(?:\s*([=>])\s*("[^"]*"|'[^']*'|[^\s"']\S*))?(?=[\s#]|$)""")
+_STRAY_OPTION = re.compile(r"(?i)(?:^|,)\s*(urgent|newest[-_]first|on[-_]demand|[\w-]+(?=[=>]))(?![^\s,=>])")
 _USAGE = 'name="REGEX", not-name="REGEX", urgent, newest-first, max-age=1h, on-demand and on-demand>10MB'
 
 
 def is_file(argument: str, directory: Path = Path()) -> bool:
     """Whether a PATTERNS argument means a subscription file."""
     looks_like_one = "=" not in argument and ("/" in argument or argument.lower().endswith(".sub"))
-    return looks_like_one or os.path.isfile(directory / argument)
+    return looks_like_one or os.path.isfile(directory / os.path.expanduser(argument))
 
 
 def load_subscription(argument: str, directory: Path = Path()) -> Subscription:
     """A subscription as a user gives it. One that can select nothing is an error."""
     text, source = argument, None
     if is_file(argument, directory):
-        source = str(directory / argument)
+        source = str(directory / os.path.expanduser(argument))
         try:
             with Path(source).open(encoding="utf-8-sig") as file:
                 text = file.read(16 * limits.SUBSCRIPTION_BYTES + 1)
@@ -81,6 +82,11 @@ def _parse_line(line: str) -> tuple[str, list[Pattern], Terms]:
     """The line without its comment, its patterns and its options."""
     listed = _PATTERNS.match(line)
     assert listed
+    if stray := _STRAY_OPTION.search(listed[0]):
+        raise RelayError(
+            f"{stray[1]!r} stands where a pattern should. Options follow their patterns on the same line, "
+            "after a space and no comma, like: wx.warn.* urgent"
+        )
     patterns, terms, end = split_patterns(listed[0]), Terms(), listed.end()
     while option := _OPTION.match(line, end):
         terms = _with_option(terms, *option.groups(""))
@@ -97,6 +103,8 @@ def _parse_line(line: str) -> tuple[str, list[Pattern], Terms]:
 def _with_option(terms: Terms, word: str, sign: str, value: str) -> Terms:
     if value[:1] in ("'", '"'):
         value = value[1:-1]
+    elif value.endswith(",") or (word + sign).endswith(","):
+        raise RelayError(f"{word + sign + value!r} ends in a comma. Put only spaces between options.")
     match word.lower().replace("_", "-") + sign:
         case "name=":
             return replace(terms, names=(*terms.names, _name_filter(value)))
@@ -119,6 +127,8 @@ def _with_option(terms: Terms, word: str, sign: str, value: str) -> Terms:
 
 
 def _name_filter(expression: str) -> Any:
+    if not expression:
+        raise RelayError("A filter is empty, so every name matches it. Fill it in or remove it.")
     if expression[:1] in ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}"):
         raise RelayError(f'The filter {expression} starts with a curly quote. Use straight ones: ".')
     options = re2.Options()
@@ -138,8 +148,10 @@ def _name_filter(expression: str) -> Any:
 
 def _check_options_apply(lines: list[tuple[Pattern, Terms]], places: list[str]) -> None:
     """Two filtered lines for one group look as if they add up, but the later one alone decides."""
+    whole = Patterns(pattern for pattern, _ in lines)
     for index, (pattern, terms) in enumerate(lines):
-        if pattern.wanted and terms != Terms():
+        plainest = pattern.glob.replace("*", "x").replace("?", "x")
+        if pattern.wanted and terms != Terms() and whole.decider(plainest) != index:
             later = [Pattern(other.glob, False) for other, _ in lines[index + 1 :]]
             if example((Patterns([pattern, *later]),)) is None:
                 raise RelayError(

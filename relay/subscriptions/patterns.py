@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from relay import limits
@@ -16,7 +17,7 @@ from relay.errors import RelayError
 ALPHABET = "xabcdefghijklmnopqrstuvwyz0123456789_+-."  # Examples prefer the letters that come first.
 
 _STAR = "*"
-_SET = r"\[\^?+\]?+[^\]]*\]"
+_SET = r"\[\^?+\]?+[^\]]{0,100}\]"
 _STEP = re.compile(rf"\*+|{_SET}|\\.|.", re.DOTALL)
 _ITEM = re.compile(rf"(?:{_SET}|\\.|[^,])+", re.DOTALL)
 
@@ -55,7 +56,7 @@ class Patterns:
         self.decider = lru_cache(limits.CACHED_GROUPS)(self._decider)
 
     def step(self, state: int, character: str) -> int:
-        state = (state & self._advancing[character]) << 1 | state & self._stars
+        state = (state & self._advancing.get(character, 0)) << 1 | state & self._stars
         return state | (state & self._stars) << 1
 
     def last_match(self, state: int) -> int | None:
@@ -101,8 +102,14 @@ def split_patterns(text: str) -> list[Pattern]:
     for item in filter(None, map(str.strip, _ITEM.findall(text.lower()))):
         excluded = item[0] in "!@"
         pattern = Pattern(item[excluded:].lstrip(), not excluded)
-        if not list(_steps(pattern.glob)):
+        steps = list(_steps(pattern.glob))
+        if not steps:
             raise RelayError(f"{item!r} has no pattern after it. Write it like '*,!wx.radar.*'.")
+        if "" in steps or (".", ".") in pairwise([".", *steps, "."]):
+            raise RelayError(
+                f"No group can match {pattern.glob!r}. Put a word or a wildcard on each side of a dot, "
+                "like wx.radar.*, and write ranges upwards, like [a-c]."
+            )
         patterns.append(pattern)
     return patterns
 
@@ -148,6 +155,10 @@ def example(inside: Reach, outside: Reach | None = None) -> str | None:
 
     Lists too intricate to compare are taken to differ.
     """
+    if outside is not None:
+        outside = tuple(each for each in outside if each.text != "*" and each not in inside)
+        if not outside:
+            return None
     lists = inside + (outside or ())
     split = len(inside)
     start = (False, tuple(patterns.start for patterns in lists))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -24,8 +25,10 @@ def listener_context(key: Key, pem_file: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.num_tickets = 0
-    context.load_cert_chain(pem_file)
-    pem_file.unlink()
+    try:
+        context.load_cert_chain(pem_file)
+    finally:
+        pem_file.unlink()
     return context
 
 
@@ -40,7 +43,7 @@ def dialler_context() -> ssl.SSLContext:
 def certificate_key(der: bytes) -> bytes:
     try:
         key = x509.load_der_x509_certificate(der).public_key()
-    except ValueError:
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise Refusal(Reason.STRANGER, "it speaks TLS but is not a relay; check the port")

@@ -16,6 +16,7 @@ from relay.trust.passes import Chain, Grant, Pass, Role, check_site_name
 from relay.words import format_time
 
 _PREFIX = "relay1-"
+_QUOTES = "'\"`<>\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}"
 _LONGEST = 256 * limits.KIB
 
 
@@ -59,6 +60,13 @@ def invite(
     may_invite: bool = False,
     may_export: bool = False,
 ) -> Invitation:
+    if not issuer.may_invite:
+        raise RelayError(f"This site may not invite others. Ask {issuer.network_name} to.")
+    if issuer.expires < now:
+        raise RelayError(
+            f"This site's pass expired at {format_time(issuer.expires)}. Ask {issuer.network_name} for a "
+            "new invitation first."
+        )
     for verb, granted, held in (("read", read, issuer.read), ("publish", publish, issuer.publish)):
         if len(granted.text) > limits.RIGHTS_LENGTH:
             raise RelayError(f"The --{verb} list is over {limits.RIGHTS_LENGTH} characters. Use wildcards.")
@@ -85,10 +93,13 @@ def invite(
 def load_invitation(argument: str) -> Invitation:
     """An invitation given as its line, or as a file that holds it."""
     if os.path.exists(argument):
-        with Path(argument).open(encoding="utf-8-sig", errors="replace") as file:
-            argument = file.read(_LONGEST)
+        try:
+            with Path(argument).open(encoding="utf-8-sig", errors="replace") as file:
+                argument = file.read(_LONGEST)
+        except OSError as error:
+            raise RelayError(f"Cannot read the invitation in {argument}: {error.strerror}.") from None
     text = "".join(line for line in argument.splitlines() if not line.lstrip().startswith("#"))
-    match = re.fullmatch(r"relay(\d+)-(.*)", "".join(text.split()).strip("'\""), re.IGNORECASE)
+    match = re.fullmatch(r"(?i)relay([1-9]\d*)-([^./]*)\.?", "".join(text.split()).strip(_QUOTES))
     if not match:
         raise RelayError(
             f"That is neither an invitation nor a UTF-8 file that holds one. Give the line, starting with "
@@ -100,9 +111,10 @@ def load_invitation(argument: str) -> Invitation:
         unzipper = zlib.decompressobj()
         packed = unzipper.decompress(base64.urlsafe_b64decode(match[2] + "=="), _LONGEST)
         chain, seed, addresses = unpack(packed, tuple[Chain, KeyBytes, tuple[str, ...]])
-        invitation = Invitation(Pass(chain), Key(seed), addresses)
-        if unzipper.eof and not unzipper.unused_data and invitation.ticket.key == invitation.key.public:
-            return invitation
+        ticket, key = Pass(chain), Key(seed)
+        whole = unzipper.eof and not unzipper.unused_data
+        if whole and (ticket.role, ticket.key) == (Role.INVITATION, key.public):
+            return Invitation(ticket, key, addresses)
     except (ValueError, zlib.error, RelayError):
         pass
     raise RelayError("This invitation is cut short or damaged. Copy its whole line again, and nothing else.")

@@ -60,9 +60,11 @@ class Network:
 
     def revoke(self, target: Pass) -> bytes | None:
         """A signed revocation, or None if this member is not an ancestor of the pass."""
-        if self.own.id not in target.ids[:-1]:
+        # By key, so that a member whose pass was renewed can still revoke those it invited before.
+        ancestors = [grant.key for grant in target.grants[:-1]]
+        if target.network != self.id or self.key.public not in ancestors:
             return None
-        revocation = Revocation(target.chain, target.ids.index(self.own.id))
+        revocation = Revocation(target.chain, ancestors.index(self.key.public))
         return self.key.sign(Purpose.REVOCATION, self.id, pack(revocation))
 
     def learn_revocation(self, signed: bytes) -> Pass | None:

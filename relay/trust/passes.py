@@ -84,8 +84,9 @@ class Pass:
         return reaches(self.publish, group)
 
     def extended(self, issuer: Key, grant: Grant) -> "Pass":
-        if len(self.chain) == limits.CHAIN_PASSES:
-            raise RelayError("This pass is too many invitations from the root. Ask the root for one.")
+        room = 2 if grant.role == Role.INVITATION else 1  # An invitation must leave room to accept it.
+        if len(self.chain) + room > limits.CHAIN_PASSES:
+            raise RelayError("This pass is too many invitations from the root. Ask the root to invite.")
         signed = issuer.sign(Purpose.PASS, self.network, pack(replace(grant, parent=self.id)))
         return Pass((*self.chain, signed))
 
