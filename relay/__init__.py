@@ -16,6 +16,9 @@ else:
             raise AttributeError(f"module 'relay' has no attribute {name!r}")
         return getattr(import_module("relay.api"), name)
 
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "AsyncProducts",

@@ -105,8 +105,8 @@ class AsyncProducts(_Products):
         import trio
 
         self._finish_product()
-        if not self._unfinished:
-            await trio.lowlevel.checkpoint()
+        # Yielding to other tasks costs more than a small product does, so it is done once a bundle.
+        await (trio.lowlevel.checkpoint_if_cancelled() if self._unfinished else trio.lowlevel.checkpoint())
         while self._close.alive:
             if product := self._poll():
                 return product

@@ -101,6 +101,8 @@ def join(invitation: str, want: str | None, since: float | None) -> None:
       relay join invitation.txt --want 'wx.*,!wx.nexrad2.*'
     """
     site, loaded = Site(), load_invitation(invitation)
+    if want is not None:
+        loaded.check_readable(load_subscription(want).groups)
     if not site.config_file.exists():
         setup.create_site(site, loaded.ticket.name)
     member = setup.join(site, loaded, want, since)

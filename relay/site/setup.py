@@ -17,7 +17,7 @@ from relay.queue.ring import Ring
 from relay.site import config
 from relay.site.credentials import Credentials, load_credentials, save_key
 from relay.site.directory import Site
-from relay.subscriptions.parsing import is_file, load_subscription
+from relay.subscriptions.parsing import is_file
 from relay.subscriptions.patterns import Patterns
 from relay.trust import invitations
 from relay.trust.invitations import Invitation
@@ -93,8 +93,6 @@ def join(site: Site, invitation: Invitation, want: str | None, since: float | No
         if invitation.ticket.network == credentials.own.network:
             raise RelayError("This site made that network. Run `relay join` at the site that you invited.")
         member = invitation.accept(credentials.key, time.time())
-        if want is not None:
-            invitation.check_readable(load_subscription(want).groups)
         with config.editing_config(site) as document:
             table = _table_of(document, member)
             table["seeds"] = list(dict.fromkeys([*table.get("seeds", []), *invitation.addresses]))
