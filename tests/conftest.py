@@ -1,3 +1,5 @@
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -5,7 +7,10 @@ from hypothesis import settings
 
 from relay.demo.sandbox import Sandbox
 
+pytest.register_assert_rewrite("tests.cli.harness")
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+NUMBERS = count()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,8 +30,30 @@ def shared():
 
 @pytest.fixture
 def sandbox(tmp_path):
-    with Sandbox(tmp_path) as sandbox:
+    with checked_sandbox(tmp_path) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def hub(tmp_path_factory):
+    """A running site that tests share. Each keeps to its own `group`."""
+    with checked_sandbox(tmp_path_factory.mktemp("hub")) as sandbox:
+        site = sandbox.site("hub")
+        site.start()
+        yield site
+
+
+@pytest.fixture
+def group():
+    return f"test.{next(NUMBERS)}"
+
+
+@contextmanager
+def checked_sandbox(directory):
+    with Sandbox(directory) as sandbox:
         yield sandbox
     for site in sandbox.sites:
         if site.log_file.exists():
-            assert "Traceback" not in site.log_file.read_text()
+            log = site.log_file.read_text()
+            print(f"--- {site.name}\n{log[-3000:]}")
+            assert "Traceback" not in log

@@ -1,0 +1,83 @@
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from relay.demo import audit, show
+from relay.demo.audit import Audit, Copy, Fingerprint
+from relay.demo.sandbox import wait_until
+
+
+@pytest.fixture
+def demo(sandbox, tmp_path):
+    """Starts the demo in a process group of its own, and sees that it leaves nothing behind."""
+    (scratch := tmp_path / "scratch").mkdir()
+    started = []
+
+    def start(*files):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
+        environment = os.environ | {"TMPDIR": str(scratch), "PYTHONUNBUFFERED": "1"}
+        started.append(sandbox.spawn("demo", *files, env=environment, cwd=tmp_path, **options))
+        return started[0]
+
+    yield start
+    with pytest.raises(ProcessLookupError):
+        os.killpg(started[0].pid, signal.SIGKILL)
+    assert list(scratch.iterdir()) == []
+
+
+def test_the_made_up_feed(demo):
+    process = demo()
+    output = process.communicate()[0].decode()
+    assert process.returncode == 0, output
+    for words in "kill -9", "> campus > reader", "once, byte for byte":
+        assert words in output
+
+
+def test_awkward_files(demo, tmp_path):
+    (files := tmp_path / "[red]").mkdir()
+    for name, size in ("[bold]", 0), (os.fsdecode(b"\xff\n"), 10), ("large", 3_000_000):
+        (files / name).write_bytes(os.urandom(size))
+    process = demo(files, files / "large")
+    output = process.communicate()[0].decode()
+    assert process.returncode == 0, output
+    assert "4 products" in output
+
+
+@pytest.mark.parametrize(
+    ("send", "how", "under_way"), [(os.killpg, signal.SIGINT, True), (os.kill, signal.SIGTERM, False)]
+)
+def test_an_interruption_leaves_nothing_behind(demo, tmp_path, send, how, under_way):
+    process = demo()
+    wait_until(lambda: list(tmp_path.glob("scratch/*/east.log")), "a daemon to be started")
+    while under_way and b"Started four" not in (line := process.stdout.readline()):
+        assert line
+    send(process.pid, how)
+    assert b"Traceback" not in process.communicate()[0]
+    assert process.returncode == 128 + how
+
+
+def test_the_check_finds_what_is_missing_repeated_or_damaged(monkeypatch, capsys):
+    a, b, c = (Fingerprint("wx", name, b"") for name in "abc")
+    found = Audit("[/west]", {a, b, c}, [Copy(each, ("x",), 0.0) for each in (a, a, b._replace(digest=b"!"))])
+    assert (found.intact, found.missing, found.repeated, found.damaged) == (1, 2, 1, 1)
+
+    monkeypatch.setattr(show, "_run", lambda *_: [found])
+    assert not show.show([])
+    assert "FAILED: what was published is not what [/west] got" in capsys.readouterr().out
+
+
+def test_the_check_believes_the_folder_and_not_the_reader(tmp_path):
+    (group := tmp_path / "data/wx").mkdir(parents=True)
+    row = {"group": "wx", "path": ["x"], "received": 1, "created": 0}
+    listed = ["good", "altered", "vanished"]
+    lines = [json.dumps(row | {"name": name, "file": str(group / name)}) for name in listed]
+    (tmp_path / "listing").write_text("\n".join(lines))
+    for name, data in ("good", b"1"), ("altered", b"2"), ("stray", b"1"):
+        (group / name).write_bytes(data)
+
+    published = {Fingerprint("wx", name, audit.digest_of([b"1"])) for name in listed}
+    found = Audit("reader", published, audit.in_folder(tmp_path / "data", tmp_path / "listing"))
+    assert (found.intact, found.missing, found.damaged) == (1, 2, 2)

@@ -1,0 +1,37 @@
+import json
+import signal
+
+from relay.demo.sandbox import wait_until
+from tests.cli.harness import files_in, held, make_files, relay, status, wait_for_count
+
+
+def test_a_cut_off_source_spools_sends_and_then_deletes(sandbox, tmp_path):
+    centre, ship = sandbox.site("centre"), sandbox.site("ship", queue_size="2MB")
+    ship.join(centre.invite("ship", publish="*"))
+    contents = make_files(tmp_path / "stopped", [40_000] * 100 + [600_000])
+    relay("insert", "-g", "wx.ship", tmp_path / "stopped", site=ship)
+    ship.start()
+    contents |= make_files(tmp_path / "running", [600_000] + [40_000] * 100, seed=1)
+    relay("insert", "-g", "wx.ship", tmp_path / "running", site=ship)
+    assert status(ship)["queue"]["spooled"] > 6_000_000
+    ship.stop(signal.SIGKILL)
+
+    sandbox.start()
+    wait_for_count(len(contents), centre)
+    assert held(centre) == [("wx.ship", name, data) for name, data in contents.items()]
+    wait_until(lambda: not any(files_in(ship.directory / "spool").values()), "the spool to go", interval=0.2)
+    assert status(ship)["queue"]["spooled"] == 0
+
+
+def test_a_full_spool_fails_the_insert_and_keeps_what_was_acknowledged(sandbox, tmp_path):
+    centre, ship = sandbox.site("centre"), sandbox.site("ship", queue_size="2MB", spool_size="2MB")
+    ship.join(centre.invite("ship", publish="*"))
+    contents = make_files(tmp_path / "files", [100_000] * 100)
+    done = relay("insert", "-g", "wx.ship", tmp_path / "files", "--json", site=ship, ok=False)
+    assert "spool_size" in done.said
+    acknowledged = [json.loads(line)["name"] for line in done.stdout.splitlines()]
+    assert 0 < len(acknowledged) < 100
+
+    sandbox.start()
+    wait_for_count(len(acknowledged), centre)
+    assert held(centre)[: len(acknowledged)] == [("wx.ship", name, contents[name]) for name in acknowledged]
