@@ -38,11 +38,9 @@ class Log:
         self.lagging = Spool(directory / "spool" / "lagging", self.ring.marker, shared=not writable)
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
-        return (
-            self.ring.read(position, with_body=with_body)
-            or self.owed.read(position, with_body)
-            or self.lagging.read(position, with_body)
-        )
+        # Parts of a record can linger below the tail, such as a header without its body.
+        record = self.ring.read(position, with_body=with_body) if position >= self.ring.tail else None
+        return record or self.owed.read(position, with_body) or self.lagging.read(position, with_body)
 
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body."""

@@ -56,7 +56,7 @@ class State:
                 ) from None
             intact = False
         if not intact:
-            raise DamagedError(f"{self._path} is damaged.")
+            raise DamagedError(f"{self._path} is damaged. Delete it, and start again.")
 
     @property
     def changed(self) -> bool:
