@@ -113,9 +113,17 @@ class Asking:
             return 0
         if not (pusher := self._routing.pusher_besides(source, self._key)):
             return 0
+        return self._patience + pusher.link.round_trip - self._age(number)
+
+    def leader(self, number: int) -> Source | None:
+        """The first link to have offered a number, unless that was only just now."""
+        first = next((source for source, offer in self.offers.items() if number in offer), None)
+        return first if first and self._age(number) > limits.LEAD else None
+
+    def _age(self, number: int) -> float:
         while len(self._offered_at) > 1 and self._offered_at[0][0] <= number:
             self._offered_at.popleft()
-        return self._offered_at[0][1] + self._patience + pusher.link.round_trip - self._clock.now
+        return self._clock.now - self._offered_at[0][1]
 
     def _want(self, source: Source, numbers: Ranges, *, promote: bool) -> None:
         source.link.send_numbers(Want, self._key, numbers)

@@ -147,8 +147,10 @@ class Assembler:
             assembly.held.add(number, number + 1)
             assembly.unasked.remove(number, number + 1)
             assembly.progress_at = self._clock.now
+            holders = [holder.link for holder, numbers in assembly.holders.items() if number in numbers]
             for link in assembly.watchers:
-                link.send(messages.Holding(assembly.digest, [number, number + 1]))
+                if link not in holders:
+                    link.send(messages.Holding(assembly.digest, [number, number + 1]))
         if (assembly.digest, number) in source.chunks_asked:
             waited = self._clock.now - self._settle(source, assembly, number)
             step = 1 if waited < source.link.round_trip + _PROMPT else -1

@@ -5,12 +5,12 @@ itself, so every chain of sources leads up. A site with no senior that carries a
 most senior of each kind that carries any of it, and those chains meet at the top.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from random import Random
 
 from relay import limits
-from relay.peer.presence import Member
+from relay.peer.presence import Member, Seniority
 from relay.subscriptions.patterns import Pattern, Patterns, Reach, covers, example
 from relay.subscriptions.subscription import Subscription
 from relay.trust.passes import Pass
@@ -37,7 +37,7 @@ class Choice:
     candidates: Collection[Member]
     kept: set[bytes]
     round_trips: Mapping[bytes, float]
-    is_senior: Callable[[Member], bool]
+    rank: Seniority
     count: int
     random: Random
     may_probe: bool
@@ -47,7 +47,7 @@ class Choice:
     def supply(self, need: Reach) -> bool:
         """Say whether the need has, or is about to have, any source."""
         covering = [each for each in self.candidates if covers(each.carried, need)]
-        seniors = [each for each in covering if self.is_senior(each)]
+        seniors = [each for each in covering if each.seniority < self.rank]
         self._fill(seniors, self.count)
         if len(seniors) < self.count:
             self._fill(covering, self.count)

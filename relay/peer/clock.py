@@ -50,6 +50,9 @@ class Alarm:
             self._moment = moment
             self._clock.at(moment, self._ring)
 
+    def clear(self) -> None:
+        self._moment = math.inf
+
     def _ring(self) -> None:
         if self._moment <= self._clock.now:
             self._moment = math.inf

@@ -1,7 +1,7 @@
 """Whom to dial and when: pinned peers always, chosen sources, and an invitation's addresses as a way in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,13 +11,14 @@ from relay.peer.choosing import Choice, needs_of
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
-from relay.peer.presence import Directory, Member, seniority_of
+from relay.peer.presence import Directory, Member, Seniority, seniority_of
 from relay.subscriptions.patterns import covers
 from relay.trust.passes import Pass
 from relay.words import is_loopback
 
 _FIRST_REDIAL = 0.05
 _REPLAN = 1.0
+_LASTING = {Reason.STRANGER, Reason.REVOKED, Reason.EXPIRED, Reason.IMPOSTOR, Reason.VERSION, Reason.FULL}
 
 
 class Dial(NamedTuple):
@@ -31,6 +32,8 @@ class Dial(NamedTuple):
 class Target:
     dialling: bool = False
     retry_at: float = -math.inf
+    shunned_until: float = -math.inf
+    """Until then it is not chosen as a source, though an address that was given is still tried."""
     failures: int = 0
     problem: str = ""
     refused: Reason | None = None
@@ -58,8 +61,8 @@ class Dialler:
         self._chosen: dict[bytes, str] = {}
         self._round_trips: dict[bytes, float] = {}
         self._probing: dict[str, bytes] = {}
-        self._probed_at = -math.inf
-        self._planned_at = -math.inf
+        self._probed_at = self._planned_at = self._searched_at = -math.inf
+        self._supplied = False
         self._stale = True
         self._alarm = Alarm(self._clock, self._plan)
         self._alarm.set(0)
@@ -82,6 +85,8 @@ class Dialler:
     def opened(self, link: Link) -> None:
         if link.dialled:
             self.targets[link.address] = Target(site=link.peer.site)
+            if link.address not in self._given and self._context.settings.discover:
+                self._chosen[link.peer.site] = link.address
         if link.is_site:
             self.replan_soon()
 
@@ -90,7 +95,7 @@ class Dialler:
 
     def start_afresh(self) -> None:
         for target in self.targets.values():
-            target.retry_at = -math.inf
+            target.retry_at = target.shunned_until = -math.inf
         self.replan()
 
     def unreachable(self, address: str, problem: str) -> None:
@@ -98,24 +103,31 @@ class Dialler:
             self._context.log.warning("cannot reach %s: %s; trying again", address, problem)
         self.failed(address, problem)
 
-    def failed(self, address: str, problem: str, refused: Reason | None = None, site: bytes = b"") -> None:
+    def failed(self, address: str, problem: str, reason: Reason | None = None, site: bytes = b"") -> None:
         """A dial has failed, or a dialled link has ended."""
-        target = self.targets.setdefault(address, Target())
-        target.problem, target.refused = problem, refused
+        target, now = self.targets.setdefault(address, Target()), self._clock.now
+        target.problem, target.refused = problem, reason if reason in _LASTING else None
         target.dialling, target.site = False, site or target.site
-        wait = min(_FIRST_REDIAL * 2 ** min(target.failures, 16), limits.REDIAL_WAIT)
-        if refused or (target.failures and address not in self._given):
-            wait = limits.REFUSED_REDIAL_WAIT
-        target.retry_at = self._clock.now + wait * self._context.random.uniform(0.8, 1.0)
-        target.failures += 1
-        if target.failures == 2 and target.site and not refused:
+        jitter = self._context.random.uniform(0.8, 1.0)
+        target.retry_at = (
+            now + min(_FIRST_REDIAL * 2 ** min(target.failures, 16), limits.REDIAL_WAIT) * jitter
+        )
+        gone = not target.refused and (target.failures or reason is Reason.SILENT)
+        if gone or target.refused:
+            target.shunned_until = now + limits.REFUSED_REDIAL_WAIT * jitter
+            if target.refused or address not in self._given:
+                target.retry_at = target.shunned_until
+        if gone and target.failures < 2:
             self.directory.report_lost(target.site)
+        target.failures += 1
         self.replan()
 
     def probed(self, address: str, round_trip: float | None) -> None:
         site = self._probing.pop(address, None)
         if round_trip is None:
-            self.targets.setdefault(address, Target()).retry_at = self._clock.now + limits.REFUSED_REDIAL_WAIT
+            self.targets.setdefault(address, Target()).shunned_until = (
+                self._clock.now + limits.REFUSED_REDIAL_WAIT
+            )
         elif site:
             self._round_trips[site] = round_trip
         if not self._probing:
@@ -152,67 +164,100 @@ class Dialler:
 
     def _choose(self) -> bool:
         """Bring the chosen sources up to strength. Say whether the invitation's addresses are needed."""
-        context, links = self._context, self._context.links
-        own, settings = context.network.own, context.settings
-        addresses = self._reachable()
-        self._chosen = {site: addresses[site] for site in self._chosen if site in addresses}
-        self._round_trips |= {site: link.round_trip for site, link in links.items() if link.round_trip}
+        links, settings = self._context.links, self._context.settings
+        untried_seed = any(not self.targets.get(seed, Target()).failures for seed in settings.seeds)
+        if not self._is_site and untried_seed and not links:
+            return True
         # A site's way in is only a candidate like any other, or the root would feed everyone. A reader stays.
         given = settings.pinned if self._is_site else self._given
         steady = {site for site, link in links.items() if not link.dialled or link.address in given}
-        rank = seniority_of(own) if settings.addresses else (math.inf, b"")
-        choice = Choice(
-            [self.directory.members[site] for site in addresses],
-            steady | self._chosen.keys(),
-            self._round_trips,
-            lambda each: each.seniority < rank,
-            limits.SOURCES if self._is_site else 1,
-            context.random,
-            may_probe=bool(links)
-            and not self._probing
-            and self._clock.now > self._probed_at + limits.SILENCE,
-        )
-        untried_seed = not self._is_site and any(
-            not self.targets.get(seed, Target()).failures for seed in settings.seeds
-        )
-        if self._probing or (untried_seed and not links):
+        if not self._probing:
+            self._supplied = self._pick(steady)
+        if not (self._probing or any(map(self._is_senior, self._chosen.keys() | links.keys()))):
+            self._search()
+        anchored = any(self._is_senior(site) for site in steady | (self._chosen.keys() & links.keys()))
+        settling = self._probing or not self._chosen.keys() <= links.keys()
+        on_the_way_in = settling and any(link.address in settings.seeds for link in links.values())
+        return not (self._is_site and self._supplied and anchored) or bool(on_the_way_in)
+
+    def _pick(self, steady: set[bytes]) -> bool:
+        """Say whether every need has a source."""
+        context, members = self._context, self.directory.members
+        self._chosen = self._reachable(self._chosen)
+        kept, count = steady | self._chosen.keys(), limits.SOURCES if self._is_site else 1
+        needs = needs_of(context.settings.subscription, context.network.own, publishes=self._is_site)
+        seniors = [members[site] for site in kept if self._is_senior(site)]
+        if all(sum(covers(each.carried, need) for each in seniors) >= count for need in needs):
             return True
-        supplied = [
-            choice.supply(need) for need in needs_of(settings.subscription, own, publishes=self._is_site)
-        ]
+        self._round_trips |= {
+            site: link.round_trip for site, link in context.links.items() if link.round_trip
+        }
+        addresses = self._reachable(members)
+        choice = Choice(
+            [members[site] for site in addresses],
+            kept,
+            self._round_trips,
+            self._rank,
+            count,
+            context.random,
+            may_probe=self._clock.now > self._probed_at + limits.SILENCE,
+        )
+        supplied = [choice.supply(need) for need in needs]
         self._chosen |= {each.member.site: addresses[each.member.site] for each in choice.picked}
         for each in choice.probes:
             self._probing[addresses[each.member.site]], self._probed_at = each.member.site, self._clock.now
             self._request(Dial(addresses[each.member.site], probe=True))
-        linked = self._chosen.keys() <= links.keys() and any(link.is_site for link in links.values())
-        return (
-            not (all(supplied) and linked and (self._chosen or steady))
-            or bool(self._probing)
-            or not self._is_site
-        )
+        return all(supplied)
 
-    def _reachable(self) -> dict[bytes, str]:
+    def _search(self) -> None:
+        """With no senior in reach, this site may lead an island. It keeps trying those given up for dead."""
+        context, now = self._context, self._clock.now
+        absent = [
+            address
+            for site in self.directory.members
+            if not self.directory.is_alive(site) and (self._is_senior(site) or not context.links)
+            for address in self._addresses(site)
+        ]
+        if absent and now >= self._searched_at + limits.REDIAL_WAIT:
+            self._searched_at = now
+            self._dial(context.random.choice(absent))
+        if absent:
+            self._alarm.set(self._searched_at + limits.REDIAL_WAIT - now)
+
+    @property
+    def _rank(self) -> Seniority:
+        listens = self._context.settings.addresses
+        return seniority_of(self._context.network.own) if listens else (math.inf, b"")
+
+    def _is_senior(self, site: bytes) -> bool:
+        member = self.directory.members.get(site)
+        return bool(member and member.presence.addresses and member.seniority < self._rank)
+
+    def _addresses(self, site: bytes) -> list[str]:
+        given, theirs = self._given, self.directory.members[site].presence.addresses
+        known = [each for each in given if each in self.targets and self.targets[each].site == site]
+        nearby = any(map(is_loopback, theirs)) and all(
+            map(is_loopback, given + self._context.settings.addresses)
+        )
+        return known + [address for address in theirs if nearby or not is_loopback(address)]
+
+    def _reachable(self, sites: Iterable[bytes]) -> dict[bytes, str]:
         """An address to try for each member that is linked, or is not known to be out of reach."""
-        context = self._context
-        given = {self.targets[address].site: address for address in self._given if address in self.targets}
-        nearby = all(map(is_loopback, self._given + context.settings.addresses))
         addresses = {}
-        for site, each in self.directory.members.items():
-            known = [given[site]] if site in given else []
-            known += [address for address in each.presence.addresses if nearby or not is_loopback(address)]
-            if site not in context.links:
-                usable = self.directory.is_alive(site) and not context.network.is_revoked(each.member)
-                known = [address for address in known if usable and self._may_try(address, site)]
-            if known:
-                addresses[site] = known[0]
+        for site in filter(self.directory.members.__contains__, sites):
+            linked = site in self._context.links
+            for address in self._addresses(site) if linked or self.directory.is_alive(site) else ():
+                if linked or self._may_try(address, site):
+                    addresses[site] = address
+                    break
         return addresses
 
     def _may_try(self, address: str, site: bytes) -> bool:
         if not (target := self.targets.get(address)):
             return True
-        if target.retry_at > self._clock.now + limits.REDIAL_WAIT or target.failures > 1:
-            self._alarm.set(max(target.retry_at - self._clock.now, limits.REDIAL_WAIT))
-            return target.retry_at <= self._clock.now and address not in self._given
+        if target.shunned_until > self._clock.now:
+            self._alarm.set(target.shunned_until - self._clock.now)
+            return False
         return target.site in (b"", site) or target.site not in self._context.links
 
     def _release_surplus(self, wanted: list[str]) -> None:

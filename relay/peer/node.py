@@ -21,7 +21,6 @@ from relay.subscriptions.parsing import parse_subscription
 from relay.words import printable
 
 _ORDINARY = {Reason.LEAVING, Reason.REDUNDANT}
-_LASTING = {Reason.STRANGER, Reason.REVOKED, Reason.EXPIRED, Reason.IMPOSTOR, Reason.VERSION, Reason.FULL}
 
 
 class Node:
@@ -257,7 +256,7 @@ class Node:
                 self.receiver.remove(link)
                 self.dialler.replan()
         if link.dialled:
-            self.dialler.failed(link.address, problem, reason if reason in _LASTING else None, link.site)
+            self.dialler.failed(link.address, problem, reason, link.site)
 
     def reconfigure(self, settings: Settings) -> None:
         before, self.context.settings = self.context.settings, settings

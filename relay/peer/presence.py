@@ -23,6 +23,9 @@ from relay.words import parse_address
 
 _LOSSES = 8
 
+Seniority = tuple[float, bytes]
+"""Lower for a site that was invited earlier."""
+
 
 class Presence(Record):
     chain: Chain
@@ -42,7 +45,7 @@ class Member:
     presence: Presence
     signed: bytes
     carried: Reach
-    seniority: tuple[float, bytes]
+    seniority: Seniority
 
 
 @lru_cache(limits.MEMBERS)
@@ -60,7 +63,7 @@ def read_member(signed: bytes) -> Member:
     return Member(member, presence, signed, carried, seniority_of(member))
 
 
-def seniority_of(member: Pass) -> tuple[float, bytes]:
+def seniority_of(member: Pass) -> Seniority:
     return member.grants[-1].issued if len(member.grants) > 1 else 0.0, member.site
 
 
@@ -77,7 +80,7 @@ class Directory:
         self._reported_lost: dict[bytes, int] = {}
         self._lost_here: dict[bytes, int] = {}
         self._briefed: set[Link] = set()
-        self._own: Member | None = None
+        self.own: Member | None = None
         self._serial = context.sink.recall("serial").get(b"", 0)
         self._announce_alarm = Alarm(self._clock, self.announce)
         self._flood_alarm = Alarm(self._clock, self._flood_held_back)
@@ -90,14 +93,23 @@ class Directory:
         return max(limits.PRESENCE_INTERVAL, len(self.members) / limits.PRESENCES_PER_SECOND)
 
     def is_alive(self, site: bytes) -> bool:
-        presence = self.members[site].presence
+        each = self.members[site]
+        if each.presence.leaving or self._reported_lost.get(site, -1) >= each.presence.serial:
+            return False
         recent = self._clock.now - self._heard_at[site] < 3 * self.interval
-        return recent and not presence.leaving and self._reported_lost.get(site, -1) < presence.serial
+        return recent and not self._context.network.is_revoked(each.member)
 
     @property
     def load(self) -> float:
         downstreams = sum(not link.dialled for link in self._context.links.values())
         return min(1.0, downstreams / max(1, self._context.settings.max_downstreams))
+
+    def assume(self, members: Iterable[Member]) -> None:
+        """Begin as if it had been among these members for long. Simulations of thousands start so."""
+        self.members = {each.member.site: each for each in members if each is not self.own}
+        self._heard_at = dict.fromkeys(self.members, self._clock.now)
+        self._announce_alarm.clear()
+        self._announce_alarm.set(self.interval * self._context.random.random())
 
     def announce(self, *, leaving: bool = False) -> None:
         context = self._context
@@ -116,11 +128,8 @@ class Directory:
             leaving,
             list(self._lost_here.items())[-_LOSSES:],
         )
-        self._lost_here.clear()
-        self._own = read_member(
-            context.network.key.sign(Purpose.PRESENCE, context.network.id, pack(presence))
-        )
-        self._flood(self._own, None)
+        self.own = read_member(context.network.key.sign(Purpose.PRESENCE, context.network.id, pack(presence)))
+        self._flood(self.own, None)
 
     def _carries_briefly(self) -> bool:
         return len(self._context.settings.subscription.unfiltered_groups.text) < limits.PRESENCE_BYTES // 4
@@ -130,11 +139,11 @@ class Directory:
         self._announce_alarm.set(max(0.0, limits.PRESENCE_SPACING - since))
 
     def check_load(self) -> None:
-        if self._own and (self._own.presence.load == 1) != (self.load == 1):
+        if self.own and (self.own.presence.load == 1) != (self.load == 1):
             self.announce_soon()
 
     def report_lost(self, site: bytes) -> None:
-        if site in self.members and self.is_alive(site):
+        if site in self.members and site not in self._context.links and self.is_alive(site):
             self._lost_here[site] = self._reported_lost[site] = self.members[site].presence.serial
             self.announce_soon()
 
@@ -146,10 +155,10 @@ class Directory:
         self._briefed.discard(link)
 
     def on_roster(self, link: Link, message: messages.Roster) -> None:
-        if self._own and link not in self._briefed:
+        if self.own and link not in self._briefed:
             self._briefed.add(link)
             known = dict(message.serials)
-            everyone = [self._own, *self.members.values()]
+            everyone = [self.own, *self.members.values()]
             self.tell(
                 link, (each for each in everyone if each.presence.serial > known.get(each.member.site, -1))
             )
@@ -186,11 +195,12 @@ class Directory:
             if member.site == context.network.own.site:
                 self._contradict(heard.serial - 1)
             elif self._is_welcome(member, heard.age):
+                changed = not known or not self.is_alive(member.site) or _differs(known, news)
                 self._keep(news, heard.age)
                 context.learn(member)
                 context.sink.remember("presence", member.site, (news.signed, self._clock.wall - heard.age))
                 self._flood_in_moderation(news, link)
-                if not known or _differs(known, news):
+                if changed:
                     self._on_change()
 
     def _is_welcome(self, member: Pass, age: float) -> bool:
@@ -207,6 +217,7 @@ class Directory:
     def _keep(self, news: Member, age: float) -> None:
         site = news.member.site
         self.members[site], self._heard_at[site] = news, self._clock.now - age
+        self._lost_here.pop(site, None)
         self._context.names[news.member.stamp] = news.member.name
         for lost, serial in news.presence.lost:
             if lost == self._context.network.own.site and serial == self._serial:
@@ -238,7 +249,13 @@ class Directory:
     def _forget_the_long_gone(self) -> None:
         for site, each in list(self.members.items()):
             if not self._is_welcome(each.member, self._clock.now - self._heard_at[site]):
-                for table in (self.members, self._heard_at, self._flooded_at, self._reported_lost):
+                for table in (
+                    self.members,
+                    self._heard_at,
+                    self._flooded_at,
+                    self._reported_lost,
+                    self._lost_here,
+                ):
                     table.pop(site, None)
                 self._context.sink.remember("presence", site, None)
 
@@ -249,4 +266,4 @@ def _differs(old: Member, new: Member) -> bool:
         (each.carried, each.presence.addresses, each.presence.leaving, each.presence.load == 1)
         for each in (old, new)
     )
-    return before != after or bool(new.presence.lost)
+    return before != after or new.presence.lost not in ([], old.presence.lost)

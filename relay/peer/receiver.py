@@ -144,7 +144,7 @@ class Receiver:
         if message.early:
             self._read_ahead(parcel)
             return
-        self.routing.delivered(source, key)
+        self.routing.delivered(source, key, inflow.asking.leader(bundle.first) if inflow else None)
         follows = not stream or stream.next in (0, bundle.start)
         if follows and not inflow and not (bundle.absent or bundle.large):
             self.commit(parcel)

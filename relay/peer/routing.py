@@ -1,12 +1,16 @@
 """Keeping each stream pushed by the link that delivers it first, and only announced by the rest.
 
-As in Plumtree, a duplicate demotes a link and an unanswered announcement promotes one. Routes move for a
-whole origin at once, so that a rare warning gains from what the busy groups have learnt. A link that
-carries less than its rival moves only the stream at hand, so small subscribers cannot unseat a large feed.
+As in Plumtree, a duplicate demotes a link and an unanswered announcement promotes one. So do announcements
+that keep coming first, or the detour around a failure would outlast it.
+
+Routes move for a whole origin at once, so that a rare warning gains from what the busy groups have learnt.
+A link that carries less than its rival moves only the stream at hand, so small subscribers cannot unseat a
+large feed.
 """
 
 from collections.abc import Collection
 
+from relay import limits
 from relay.peer.context import Context
 from relay.peer.messages import Cancel
 from relay.peer.source import Source
@@ -20,9 +24,20 @@ class Routing:
         self._context = context
         self._sources = sources
         self._winners: dict[StreamKey, Source] = {}
+        self._times_beaten: dict[bytes, int] = {}
+        self._trial_at: dict[bytes, float] = {}
 
-    def delivered(self, source: Source, key: StreamKey) -> None:
+    def delivered(self, source: Source, key: StreamKey, leader: Source | None) -> None:
+        """`leader` is the link that announced it well before, if any did."""
         self._winners[key] = source
+        origin, now = key[0], self._context.clock.now
+        if leader is None or leader is source:
+            self._times_beaten[origin] = 0
+            return
+        self._times_beaten[origin] = times = self._times_beaten.get(origin, 0) + 1
+        if times >= limits.LEADS_IN_A_ROW and now >= self._trial_at.get(origin, now):
+            self._trial_at[origin] = now + limits.TRIAL_INTERVAL
+            self.promote(leader, key)
 
     def duplicated(self, source: Source, key: StreamKey, settled: Ranges) -> None:
         source.duplicates += 1
