@@ -1,0 +1,1 @@
+"""What the relay is compared with. These are models: no LDM or INN code runs."""
