@@ -5,13 +5,13 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 from relay.cli.common import json_option, network_option, print_json, say, site_option
 from relay.errors import RelayError
 from relay.product import parse_group
+from relay.site.content import Content
 from relay.site.publisher import Publisher, Receipt
 from relay.words import counted, format_size, printable
 
@@ -60,7 +60,7 @@ def insert(
             try:
                 publisher.send(group, own_name if name is None else name, content)
             except (FileNotFoundError, PermissionError) as error:
-                if error.filename != str(content):
+                if not isinstance(content, os.PathLike) or os.fspath(error.filename) != os.fspath(content):
                     raise
                 failures.append(error)
     where = f" in {' and '.join(publisher.networks)}" if publisher.networks else ""
@@ -71,7 +71,7 @@ def insert(
     sys.exit(bool(failures))
 
 
-def _products(sources: tuple[str, ...], failures: list[OSError]) -> Iterator[tuple[str, Path | BinaryIO]]:
+def _products(sources: tuple[str, ...], failures: list[OSError]) -> Iterator[tuple[str, Content]]:
     for source in sources:
         if source == "-":
             yield "stdin", sys.stdin.buffer
@@ -83,7 +83,7 @@ def _products(sources: tuple[str, ...], failures: list[OSError]) -> Iterator[tup
 
 def _walk(
     directory: str, prefix: str, failures: list[OSError], above: frozenset[str]
-) -> Iterator[tuple[str, Path]]:
+) -> Iterator[tuple[str, Content]]:
     """The files below a directory, in the order of their names. Links are followed, but not in circles."""
     if (real := os.path.realpath(directory)) in above:
         return
@@ -96,7 +96,7 @@ def _walk(
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", failures, above | {real})
         elif entry.is_file():
-            yield prefix + entry.name, Path(entry.path)
+            yield prefix + entry.name, entry
         else:
             failures.append(OSError(0, "it is not a regular file", entry.path))
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from relay import limits
 from relay.codec.bundle import AttributeMap, Columns
@@ -11,7 +11,10 @@ from relay.codec.records import convert
 from relay.errors import Refusal, RelayError
 from relay.product import Attributes, Buffer, chunk_hash, content_digest, keyed_id, large_digest
 from relay.site import control
-from relay.words import format_size
+from relay.site.content import check_size
+
+Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
+"""A product's creation time, key and attributes."""
 
 _ROW_BYTES = 48
 
@@ -31,52 +34,24 @@ class Batch:
         self._keyed_ids: dict[int, bytes] = {}
         self._attributes: dict[int, AttributeMap] = {}
         self._chunk_hashes = b""
-        self._large: tuple[BinaryIO, int] | None = None
+        self._large: BinaryIO | None = None
 
     def has_room(self, size: int) -> bool:
         return len(self.names) < limits.BUNDLE_PRODUCTS and self.weight + size <= limits.BUNDLE_BYTES
 
-    def add(
-        self,
-        name: bytes,
-        data: bytes,
-        created: float | None,
-        key: bytes | None,
-        attributes: Attributes | None,
-    ) -> None:
-        self._add_row(
-            name, len(data), content_digest(self._group_bytes, name, data), created, key, attributes
-        )
+    def add(self, name: bytes, data: bytes, details: Details) -> None:
+        self._add_row(name, len(data), content_digest(self._group_bytes, name, data), details)
         self._bodies.append(data)
 
-    def add_large(
-        self,
-        name: bytes,
-        file: BinaryIO,
-        created: float | None,
-        key: bytes | None,
-        attributes: Attributes | None,
-    ) -> None:
+    def add_large(self, name: bytes, file: BinaryIO, details: Details) -> None:
         """The file is read again when it is sent, and closed by `close`."""
-        start = file.tell()
-        size = file.seek(0, os.SEEK_END) - start
-        self._large = file, start
-        if size > limits.PRODUCT_BYTES:
-            raise too_big()
-        self._chunk_hashes = b"".join(map(chunk_hash, self._chunks(size)))
-        self._add_row(
-            name, size, large_digest(self._group_bytes, name, self._chunk_hashes), created, key, attributes
-        )
+        self._large = file
+        check_size(size := file.seek(0, os.SEEK_END))
+        self._chunk_hashes = b"".join(map(chunk_hash, _chunks(file, size)))
+        self._add_row(name, size, large_digest(self._group_bytes, name, self._chunk_hashes), details)
 
-    def _add_row(
-        self,
-        name: bytes,
-        size: int,
-        digest: bytes,
-        created: float | None,
-        key: bytes | None,
-        attributes: Attributes | None,
-    ) -> None:
+    def _add_row(self, name: bytes, size: int, digest: bytes, details: Details) -> None:
+        created, key, attributes = details
         if len(name) > limits.NAME_BYTES:
             raise RelayError(f"A name of {len(name)} bytes is too long. The limit is {limits.NAME_BYTES}.")
         if created is None:
@@ -90,16 +65,9 @@ class Batch:
             self._keyed_ids[len(self.names)] = keyed_id(self._group_bytes, key)
         self.names.append(name)
         self._sizes.append(size)
-        self._created.append(created)
+        self._created.append(float(created))
         self._digests.append(digest)
         self.weight += size + len(name) + _ROW_BYTES
-
-    def _chunks(self, size: int) -> Iterator[bytes]:
-        assert self._large
-        file, start = self._large
-        file.seek(start)
-        for offset in range(0, size, limits.CHUNK_BYTES):
-            yield file.read(min(limits.CHUNK_BYTES, size - offset))
 
     def requests(self) -> Iterator[tuple[control.Publish | control.Upload, Buffer]]:
         rows = range(len(self.names))
@@ -117,15 +85,16 @@ class Batch:
         )
         yield control.Publish(self._token, self._network, columns), b"".join(self._bodies)
         if self._large:
-            yield from ((control.Upload(), chunk) for chunk in self._chunks(self._sizes[0]))
+            yield from ((control.Upload(), chunk) for chunk in _chunks(self._large, self._sizes[0]))
 
     def close(self) -> None:
         if self._large:
-            self._large[0].close()
+            self._large.close()
 
 
-def too_big() -> RelayError:
-    return RelayError(f"A product may have at most {format_size(limits.PRODUCT_BYTES)}. Split it.")
+def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    file.seek(0)
+    return (file.read(min(limits.CHUNK_BYTES, size - start)) for start in range(0, size, limits.CHUNK_BYTES))
 
 
 def _checked(attributes: Attributes) -> AttributeMap:
