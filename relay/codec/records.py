@@ -1,5 +1,6 @@
 """Typed records as CBOR arrays, checked field by field on the way in."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -20,6 +21,7 @@ Group = Annotated[str, Meta(pattern=rf"\A{GROUP_SYNTAX}\Z", max_length=limits.GR
 Name = Annotated[bytes, Meta(max_length=limits.NAME_BYTES)]
 
 T = TypeVar("T")
+R = TypeVar("R", bound="Record")
 
 
 class Record(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -32,6 +34,19 @@ def pack(record: Any) -> bytes:
 
 def unpack(data: Buffer, kind: type[T]) -> T:
     return convert(cbor.loads(data), kind)
+
+
+def unpacker(*kinds: type[R]) -> Callable[[Buffer], R]:
+    """Reads any of some tagged records. msgspec would analyse a union of them anew for each."""
+    by_tag = {kind.__struct_config__.tag: kind for kind in kinds}
+
+    def unpack_any(data: Buffer) -> R:
+        match cbor.loads(data):
+            case [int() | str() as tag, *_] as value if tag in by_tag:
+                return convert(value, by_tag[tag])
+        raise Refusal(Reason.MALFORMED, "a record of an unknown kind")
+
+    return unpack_any
 
 
 def convert(value: Any, kind: type[T]) -> T:

@@ -2,8 +2,7 @@
 
 import socket
 import ssl
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Sequence
 
 import trio
 from trio.lowlevel import wait_readable, wait_writable
@@ -13,11 +12,9 @@ from relay.codec.frames import FrameReader
 from relay.peer.messages import Frame
 from relay.product import Buffer
 
-_UNSENT_BYTES = 32 * limits.KIB
+_RECORD_BYTES = 16 * limits.KIB
 _JOINED_BYTES = 32 * limits.KIB  # Smaller bodies are copied to share a write with their neighbours.
 _READ_BYTES = limits.MIB
-
-T = TypeVar("T")
 
 
 class Connection:
@@ -25,8 +22,7 @@ class Connection:
         self.sent = self.received = 0
         plain = socket.socket(fileno=stream.socket.detach())
         plain.setblocking(False)
-        # What the kernel has taken can no longer be overtaken by an urgent product.
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _RECORD_BYTES)
         listening = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self._socket = context.wrap_socket(plain, server_side=listening, do_handshake_on_connect=False)
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
@@ -34,13 +30,10 @@ class Connection:
 
     async def handshake(self) -> bytes:
         """Return the listener's certificate, if this is the dialler."""
-        await self._patiently(self._socket.do_handshake)
-        return self._socket.getpeercert(binary_form=True) or b""
-
-    async def _patiently(self, operation: Callable[[], T]) -> T:
         while True:
             try:
-                return operation()
+                self._socket.do_handshake()
+                return self._socket.getpeercert(binary_form=True) or b""
             except ssl.SSLWantReadError:
                 await wait_readable(self._socket)
             except ssl.SSLWantWriteError:
@@ -48,29 +41,42 @@ class Connection:
 
     async def receive(self, frame_limit: int) -> list[Frame]:
         """The frames that the next bytes complete, which may be none."""
-        reader, read = self._reader, self._socket.read
-        reader.limit = frame_limit
+        self._reader.limit = frame_limit
         if self._drained:
             await wait_readable(self._socket)
         else:
             await trio.lowlevel.checkpoint()
-        self._drained, start = False, self.received
-        while self.received - start < _READ_BYTES:
-            space = reader.space
-            try:
-                count: int = read(len(space), space)  # type: ignore[assignment]
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                self._drained = True
-                break
-            if not count:
-                raise ConnectionResetError(0, "the connection was closed")
+        frames: list[Frame] = []
+        enough = self.received + _READ_BYTES
+        while not frames and self.received < enough and (count := self._fill(self._reader.space)):
             self.received += count
-            if frames := reader.filled(count):
-                self._drained = count < 16 * limits.KIB and not self._socket.pending()
-                return [Frame.decode(*frame) for frame in frames]
-        return []
+            frames = [Frame.decode(*frame) for frame in self._reader.filled(count)]
+        return frames
 
-    async def send(self, frames: Iterable[Frame]) -> None:
+    def _fill(self, space: memoryview) -> int:
+        """Read records for as long as they are whole ones that fit. A short one ends a write."""
+        read, filled = self._socket.read, 0
+        try:
+            while True:
+                count: int = read(_RECORD_BYTES, space[filled:])  # type: ignore[assignment]
+                filled += count
+                if count < _RECORD_BYTES or filled == len(space):
+                    break
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            self._drained = True
+            return filled
+        if not count:
+            raise ConnectionResetError(0, "the connection was closed")
+        self._drained = not self._socket.pending() and filled < _RECORD_BYTES and not self._reader.is_in_frame
+        return filled
+
+    async def send(self, frames: Sequence[Frame]) -> None:
+        size = sum(len(frame.body) for frame in frames)
+        if corked := size >= _JOINED_BYTES:
+            # What the kernel has taken cannot be overtaken by an urgent product, so it may hold one batch.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size // 2)
+            # OpenSSL writes a record at a time. Corked, they go to the network in far fewer packets.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
         small: list[Buffer] = []
         for frame in frames:
             small.append(frame.start())
@@ -80,13 +86,17 @@ class Connection:
                 await self._write(b"".join(small))
                 await self._write(frame.body)
                 small.clear()
-        if small:
-            await self._write(b"".join(small))
+        await self._write(b"".join(small))
+        if corked:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
 
     async def _write(self, data: Buffer) -> None:
-        rest = memoryview(data)
+        rest, write = memoryview(data), self._socket.write
         while rest:
-            rest = rest[await self._patiently(lambda: self._socket.write(rest)) :]  # noqa: B023
+            try:
+                rest = rest[write(rest) :]
+            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                await wait_writable(self._socket)
         self.sent += len(data)
 
     async def wait_for_room(self) -> None:

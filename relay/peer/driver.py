@@ -28,6 +28,8 @@ _FAREWELL_WAIT = 0.5
 
 class Driver:
     def __init__(self, nursery: trio.Nursery) -> None:
+        # Once it has freed a block this large, glibc stops handing each bundle's memory back to the kernel.
+        bytes(4 * limits.MIB)
         self.clock = Clock(trio.current_time(), time.time())
         self.after_events: Callable[[], None] = lambda: None
         self._nursery = nursery

@@ -1,18 +1,16 @@
 """Everything that peers say to each other, and when they may say it."""
 
-import operator
 from collections.abc import Sequence
 from enum import Enum, auto
-from functools import reduce
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
 from relay import limits
 from relay.codec.bundle import Number
 from relay.codec.frames import frame_start
-from relay.codec.records import Count, Group, Id, Record, SiteId, Time, pack, unpack
+from relay.codec.records import Count, Group, Id, Record, SiteId, Time, pack, unpacker
 from relay.errors import Reason, Refusal
 from relay.product import Buffer
 from relay.queue.entries import Query
@@ -236,7 +234,7 @@ EXPECTED: dict[State, set[type[Message]]] = {
     State.WITH_SITE: _ABOUT_THE_LINK | _ASKING | _SERVING | {Presences},
     State.WITH_READER: _ABOUT_THE_LINK | _ASKING,
 }
-_ANY_MESSAGE: Any = reduce(operator.or_, set().union(*EXPECTED.values()))
+_unpack_message = unpacker(*set().union(*EXPECTED.values()))
 
 
 class Frame(NamedTuple):
@@ -254,7 +252,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def decode(cls, head: Buffer, body: Buffer) -> "Frame":
-        return cls(unpack(head, _ANY_MESSAGE), body)
+        return cls(_unpack_message(head), body)
 
 
 def read_ranges(bounds: Sequence[int]) -> Ranges:

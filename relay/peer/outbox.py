@@ -69,13 +69,15 @@ class Outbox:
     def take(self) -> list[Frame]:
         frames: list[Frame] = []
         link, now = self._link, self._clock.now
-        room = min(self._batch, max(self.rate_cap // 20, 2 * _LEAST_WORK)) if self.rate_cap else self._batch
+        room = batch = (
+            min(self._batch, max(self.rate_cap // 20, 2 * _LEAST_WORK)) if self.rate_cap else self._batch
+        )
         for priority, channel in enumerate(self._channels):
             if priority and channel.flows and now < self._capped_until:
                 self._cap_alarm.set(self._capped_until - now)
                 break
             while channel.flows and room >= _LEAST_WORK and link.data_sent < link.credit:
-                frame = self._next_part(channel, priority, room)
+                frame = self._next_part(channel, priority, batch)
                 room -= max(frame.cost if frame else 0, _LEAST_WORK)
                 if frame:
                     frames.append(frame)
@@ -86,14 +88,14 @@ class Outbox:
         self._fit_batch(busy=room < _LEAST_WORK)
         return frames
 
-    def _next_part(self, channel: _Channel, priority: int, room: int) -> Frame | None:
+    def _next_part(self, channel: _Channel, priority: int, size: int) -> Frame | None:
         flow = channel.flows[0]
         frame = channel.rest or (flow.next(priority) if flow else None)
-        if frame and len(frame.body) > room:
+        if frame and len(frame.body) > size:
             body = memoryview(frame.body)
-            channel.rest = Frame(frame.message, body[room:])
-            channel.turn_left -= room
-            return Frame(Part(priority), body[:room])
+            channel.rest = Frame(frame.message, body[size:])
+            channel.turn_left -= size
+            return Frame(Part(priority), body[:size])
         channel.rest = None
         channel.turn_left -= max(frame.cost if frame else 0, _LEAST_WORK)
         flow.sent()

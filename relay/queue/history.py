@@ -70,7 +70,9 @@ class History(HistoryFile):
         self._secret = secret
         self._table = memoryview(self._map).cast("Q")
         self._mask = (1 << (capacity // 4).bit_length()) - 1
-        self._newest = memoryview(mmap.mmap(-1, 8 * (self._mask + 1), flags=mmap.MAP_PRIVATE)).cast("Q")
+        buckets = mmap.mmap(-1, 8 * (self._mask + 1), flags=mmap.MAP_PRIVATE)
+        buckets.madvise(mmap.MADV_HUGEPAGE)
+        self._newest = memoryview(buckets).cast("Q")
         self._reserved = min(count + 1, self._rows)
         newest, mask = self._newest, self._mask
         for first, rows in self._batches(max(1, count + 1 - capacity), count + 1):

@@ -2,13 +2,14 @@
 
 import socket
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from typing import Any, get_args
 
 from relay import limits
 from relay.codec.bundle import Columns
 from relay.codec.frames import FrameReader, frame_start
-from relay.codec.records import Count, Id, Record, pack, unpack
+from relay.codec.records import Count, Id, Record, pack, unpacker
 from relay.errors import RelayError
 from relay.product import Buffer
 from relay.site.directory import Site
@@ -69,8 +70,8 @@ Request = Publish | Upload | Follow | Fetch | Status | Reload
 Reply = Published | Done | Failed
 
 
-def decode(head: Buffer, kind: Any) -> Any:
-    return unpack(head, kind)
+unpack_request: Callable[[Buffer], Request] = unpacker(*get_args(Request))
+_unpack_reply: Callable[[Buffer], Reply] = unpacker(*get_args(Reply))
 
 
 class Client:
@@ -98,7 +99,7 @@ class Client:
                 raise _unresponsive() from None
             if not count:
                 raise ConnectionResetError
-            self._replies.extend(decode(head, Reply) for head, _ in self._reader.filled(count))
+            self._replies.extend(_unpack_reply(head) for head, _ in self._reader.filled(count))
         return self._replies.popleft()
 
     def close(self) -> None:

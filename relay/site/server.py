@@ -66,7 +66,7 @@ class _Session:
             while received := await self._stream.socket.recv_into(reader.space):
                 self._server.read_clock()
                 for head, body in reader.filled(received):
-                    await self._handle(control.decode(head, control.Request), body)
+                    await self._handle(control.unpack_request(head), body)
 
     async def _handle(self, request: control.Request, body: memoryview) -> None:
         if isinstance(request, control.Publish | control.Upload):
