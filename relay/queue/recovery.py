@@ -12,7 +12,9 @@ Only the ring is written as products arrive. All else is a checkpoint, plus the 
 """
 
 import os
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct, convert, field
@@ -29,6 +31,7 @@ from relay.reports import Report
 from relay.words import format_size
 
 _FIRST_EPOCH = 1_577_836_800  # Epochs are seconds since 2020, so a site that lost its state still moves on.
+_BALLAST_BYTES = 32 * limits.MIB
 
 
 class Checkpoint(Struct):
@@ -52,6 +55,19 @@ class Checkpoint(Struct):
         ended = [*self.past_epochs, (self.epoch, head)][-limits.EPOCHS :]
         self.past_epochs = [(epoch, min(end, head)) for epoch, end in ended]
         self.epoch = max(self.epoch + 1, min(int(now) - _FIRST_EPOCH, 2**30))
+
+
+@contextmanager
+def room_to_start(directory: Path, capacity: int) -> Iterator[None]:
+    """Lend out disk that is kept for this, so that a site on a full disk can start and drain its spool."""
+    ballast = directory / "ballast"
+    ballast.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError), ballast.open("wb") as file:
+            size = min(_BALLAST_BYTES, capacity // 2, shutil.disk_usage(directory).free)
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def open_state(directory: Path) -> tuple[State, Checkpoint]:

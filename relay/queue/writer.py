@@ -45,7 +45,7 @@ class Queue:
         self.on_append: Callable[[], None] = lambda: None
         self._callbacks: list[Callable[[], None]] = []
         self._saving: deque[_Saving] = deque()
-        with ExitStack() as parts:
+        with recovery.room_to_start(directory, capacity), ExitStack() as parts:
             self.state, self.current = recovery.open_state(directory)
             parts.enter_context(closing(self.state))
             self.log = parts.enter_context(

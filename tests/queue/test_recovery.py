@@ -250,3 +250,17 @@ def test_what_overflows_the_index_is_spooled_and_still_offered(open_bench, monke
     names = bench.fill(10)
     bench.tidy()
     assert bench.offered() == open_bench(bench.crashed()).offered() == names
+
+
+@pytest.mark.xfail(strict=True, reason="the ring does not clear the bytes that an overhanging record skips")
+def test_a_lost_record_does_not_show_through_the_one_that_overhangs_it(open_bench):
+    bench = open_bench()
+    bench.fill(39)
+    bench.queue.checkpoint()
+    end = bench.ring.head
+    bench.fill(2, 39)
+    directory = bench.crashed()
+    overwrite(directory, end + 30, b"\xa5")
+    bench = open_bench(directory)
+    bench.publish(("overhanging", bytes(200_000)))
+    assert bench.queue.log.seek(end + 1) is None
