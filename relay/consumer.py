@@ -105,8 +105,9 @@ class AsyncProducts(_Products):
         import trio
 
         self._finish_product()
-        # Yielding to other tasks costs more than a small product does, so it is done once a bundle.
-        await (trio.lowlevel.checkpoint_if_cancelled() if self._unfinished else trio.lowlevel.checkpoint())
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not self._unfinished:
+            await trio.lowlevel.checkpoint()  # This costs more than a small product does.
         while self._close.alive:
             if product := self._poll():
                 return product

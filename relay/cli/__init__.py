@@ -1,5 +1,6 @@
 """The commands. Each is imported only when it is run, so that small ones start fast."""
 
+import io
 import os
 import signal
 import sys
@@ -73,6 +74,9 @@ def daemon_main() -> None:
 
 
 def _run(command: click.Command, name: str) -> None:
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             sys.exit(_invoke(command, name))
@@ -93,6 +97,9 @@ def _run(command: click.Command, name: str) -> None:
 
 
 def _invoke(command: click.Command, name: str) -> int:
+    """Click's own `main` would make a failure of Ctrl-C and of a closed pipe."""
+    if f"_{name.upper()}_COMPLETE" in os.environ:
+        command.main(prog_name=name)
     settings: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
     try:
         with command.make_context(name, sys.argv[1:], **settings) as context:

@@ -114,7 +114,7 @@ def join(invitation: str, want: str | None, since: float | None) -> None:
 @click.argument("name")
 @site_option
 def revoke(name: str) -> None:
-    """Withdraw the invitations of a name, and all that descend from them.
+    """Withdraw a name's invitations, and all their descendants.
 
     \b
     Example:

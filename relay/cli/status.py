@@ -14,6 +14,16 @@ from relay.site.credentials import load_credentials
 from relay.site.directory import Site
 from relay.words import counted, format_duration, format_size, format_time, printable
 
+_STOPPED: dict[str, Any] = {
+    "pid": None,
+    "listen": None,
+    "networks": [],
+    "peers": [],
+    "gaps": [],
+    "refusals": {},
+    "last_refusals": {},
+}
+
 
 @click.command()
 @json_option
@@ -29,14 +39,12 @@ def status(as_json: bool) -> None:
     """
     site = Site.existing()
     answer = control.ask(site, control.Status())
-    stopped: dict[str, Any]
-    stopped = {"pid": None, "networks": [], "peers": [], "gaps": [], "refusals": {}, "last_refusals": {}}
     snapshot = {
         "name": load_credentials(site).own.name,
         "directory": str(site.directory),
         "running": answer is not None,
         "queue": Log(site.directory).summary(),
-    } | (answer.result if answer else stopped)
+    } | (answer.result if answer else _STOPPED)
     if as_json:
         print_json(snapshot)
     else:
@@ -46,7 +54,8 @@ def status(as_json: bool) -> None:
 
 def _lines(snapshot: dict[str, Any]) -> list[str]:
     queue = snapshot["queue"]
-    state = "running" if snapshot["running"] else "not running. Start it with relayd"
+    where = f"on {snapshot['listen']}" if snapshot["listen"] else "without a port"
+    state = f"running {where}" if snapshot["running"] else "not running. Start it with relayd"
     reach = f", going back {format_duration(time.time() - queue['oldest'])}" if queue["products"] else ""
     room = f"{format_size(queue['used'])} of {format_size(queue['size'])}"
     lines = [
@@ -85,7 +94,7 @@ def _peer(peer: dict[str, Any]) -> list[str]:
 @click.command()
 @site_option
 def reload() -> None:
-    """Apply changes to relay.toml and subscription files without a restart.
+    """Apply changes to relay.toml and subscription files.
 
     \b
     Example:

@@ -32,6 +32,7 @@ _BACKLOG = 1024
 
 
 def run_daemon(site: Site) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     with ExitStack() as stack:
@@ -82,6 +83,7 @@ class Daemon:
         self._site = site
         self._tally = Tally()
         self._config = load_config(site)
+        self._listening = format_address(*self._config.listen) if self._config.listen else None
         self._intake = Intake(site, self._config, load_credentials(site), self._tally.report)
         self._intake.forward = self._forward
         self._nodes: dict[bytes, Node] = {}
@@ -99,9 +101,7 @@ class Daemon:
                 for listener in listeners:
                     serve = partial(self._driver.serve, self._nodes, tls)
                     nursery.start_soon(trio.serve_listeners, serve, [_adopted(listener)])
-                where = (
-                    f"on {format_address(*self._config.listen)}" if self._config.listen else "without a port"
-                )
+                where = f"on {self._listening}" if self._listening else "without a port"
                 log.info("%s is running %s, in %s", credentials.own.name, where, self._site.directory)
                 async for received in signals:
                     if received != signal.SIGHUP:
@@ -159,7 +159,7 @@ class Daemon:
             return self._reload()
         active = [self._nodes[own.network] for own in self._intake.credentials.active]
         if isinstance(command, control.Status):
-            return status.snapshot(active, self._tally) | {"pid": os.getpid()}
+            return status.snapshot(active, self._tally) | {"pid": os.getpid(), "listen": self._listening}
         for node in active:
             if match := await self._fetch(node, Query(command.id, command.group, command.name, command.time)):
                 return match.entry.bundle.id(match.place)

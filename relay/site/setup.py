@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -146,12 +146,12 @@ def revoke(site: Site, name: str) -> list[Pass]:
 
 
 def _passes_seen(site: Site) -> list[list[bytes]]:
-    if not (path := site.directory / STATE_FILE).exists():
-        return []
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
-        return [
-            cbor.loads(value) for (value,) in database.execute("select value from facts where kind = 'pass'")
-        ]
+    """Empty if the daemon has yet to make its state or to rebuild it."""
+    address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
+        rows = database.execute("select value from facts where kind = 'pass'")
+        return [cbor.loads(value) for (value,) in rows]
+    return []
 
 
 def add_peer(site: Site, address: str, network: str | None) -> Pass:

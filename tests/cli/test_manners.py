@@ -123,6 +123,12 @@ def test_a_closed_pipe_is_quiet(hub, group, command):
     assert [line for line in done.stderr.splitlines() if b"listed, not saved" not in line] == []
 
 
+def test_output_that_is_closed_or_ascii(hub, group):
+    insert(hub, group, "café", b"")
+    relay("ls", group, site=hub, preexec_fn=lambda: os.close(1))
+    assert b"caf\\xe9" in relay("ls", group, site=hub, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_a_full_disk_is_a_sentence(hub, group):
     product_id = insert(hub, group, "name", b"data")["id"]
     with open("/dev/full", "wb") as full:
@@ -132,7 +138,7 @@ def test_a_full_disk_is_a_sentence(hub, group):
     assert (done.returncode, done.stderr) == (1, b"relay: No space left on device.\n")
 
 
-def test_ls_follows_across_a_restart_until_ctrl_c(sandbox):
+def test_ls_follows_across_restarts_until_ctrl_c(sandbox):
     site = sandbox.site("site")
     insert(site, "wx", "stopped", b"")
     listing = Running(sandbox, "ls", "ls", "--follow", "--site", site.directory)
