@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -148,6 +149,20 @@ def test_what_left_the_queue_unread_is_reported(sandbox, caplog):
     publish(site, "wx", range(100), 50_000)
     left = names(site=site.directory, resume="slow")
     assert f"gap: {100 - len(left)} products" in caplog.text
+
+
+def test_a_new_queue_file_ends_a_subscription_which_then_resumes_in_it(sandbox):
+    site = sandbox.site("site")
+    site.start()
+    publish(site, "wx", "ab", 100_000)
+    with relay.subscribe(site=site.directory, resume="place") as products:
+        assert [product.name for product in islice(products, 2)] == ["a", "b"]
+        site.stop(signal.SIGKILL)
+        (site.directory / "queue").unlink()
+        publish(site, "wx", "c")
+        with pytest.raises(relay.RelayError, match="replaced"):
+            next(products)
+    assert names(site=site.directory, resume="place") == ["c"]
 
 
 def run_python(code, **options):

@@ -1,6 +1,7 @@
 """Reading a site's queue from another process, without a lock."""
 
 import json
+import os
 import re
 import time
 from contextlib import nullcontext
@@ -10,7 +11,7 @@ from relay.consumer import Supply
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.queue.entries import Entry
-from relay.queue.log import Log
+from relay.queue.log import RING_FILE, Log
 from relay.queue.records import Kind, Record
 from relay.ranges import ENDLESS
 from relay.reports import log
@@ -58,6 +59,8 @@ class Cursor(Supply):
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
         self._log = Log(site.directory)
+        self._ring_file = (site.directory / RING_FILE).stat()
+        self._scanned = 0
         self._client: control.Client | None = None
         self._reported_at = 0.0
         self._waking = False
@@ -78,17 +81,19 @@ class Cursor(Supply):
             raise RelayError(
                 f"{self._file} is damaged. Delete it, and give `since` to say where to start."
             ) from None
-        # After a power cut, a later epoch may have used the same positions again.
-        later = self._log.position_past(lambda record: record.epoch <= place.epoch)
-        return (
-            place._replace(position=later, done=0) if 0 < later < place.position + bool(place.done) else place
-        )
+        # After a power cut, or in a new queue file, a later epoch may use the same positions again.
+        head = self._log.ring.head
+        first = self._log.seek(self._log.position_past(lambda record: record.epoch <= place.epoch))
+        later = first.position if first else head
+        return place._replace(position=later, done=0) if later < place.position + bool(place.done) else place
 
     def refill(self) -> None:
         self._batch = None
         if time.monotonic() > self._reported_at + _REPORT_INTERVAL:
             self._report()
-        for record in self._log.records(self._place.position, min(self._end, self._log.ring.head)):
+            self._check_not_replaced()
+        self._scanned = self._log.ring.head
+        for record in self._log.records(self._place.position, min(self._end, self._scanned)):
             start = self._place
             if record.position > start.position:
                 self._report_gap(start.ordinal, start.latest, record)
@@ -101,6 +106,12 @@ class Cursor(Supply):
             self._place = Place(record.end, 0, record.epoch, record.ordinal + len(shown), record.latest)
             if self._batch:
                 return
+
+    def _check_not_replaced(self) -> None:
+        path = self._site.directory / RING_FILE
+        drained = not self._log.seek(self._place.position)
+        if drained and path.exists() and not os.path.samestat(path.stat(), self._ring_file):
+            raise RelayError(f"{path} has been replaced with a new queue. Start again, to read that one.")
 
     def _select(self, record: Record, entry: Entry, done: int) -> list[int]:
         columns = entry.bundle.columns
@@ -149,7 +160,7 @@ class Cursor(Supply):
         if self._client and self._waking:
             self._take_wakeup(self._client)
         if not self._waking:
-            self._tell(read=self._place.position)
+            self._tell(read=self._scanned)
         return (self._client.socket.fileno(), _REPORT_INTERVAL) if self._client else (None, _POLL_INTERVAL)
 
     def _take_wakeup(self, client: control.Client) -> None:
