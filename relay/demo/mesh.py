@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -77,20 +78,28 @@ class Mesh:
     def _publish(self) -> None:
         source, east, west, _ = self.sites
         started, victim = time.monotonic(), east
-        with Publisher(source.directory, on_progress=lambda _: self._tick()) as publisher:
+        with Publisher(source.directory, on_progress=self._on_progress) as publisher:
             for number, item in enumerate(self._feed):
                 content = item.content()
                 digest = audit.digest_of(content if isinstance(content, Path) else [content])
                 self._published.add(Fingerprint(item.group, item.name, digest))
-                while (early := started + item.time - time.monotonic()) > 0:
-                    self._tick()
-                    time.sleep(min(early, _TICK))
+                self._sleep_until(started + item.time)
                 publisher.send(item.group, item.name, content)
                 if number == int(_KILL_AT * len(self._feed)):
                     victim = self._kill_the_busier(east, west)
                 if number == int(_RESTART_AT * len(self._feed)):
                     victim.start(wait=False)
                     self._tell(f"Started {victim.name} again. It recovers its queue and catches up.")
+
+    def _on_progress(self, _: int) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._tick()
+
+    def _sleep_until(self, moment: float) -> None:
+        self._tick()
+        while (left := moment - time.monotonic()) > 0:
+            time.sleep(min(left, _TICK))
+            self._tick()
 
     def _kill_the_busier(self, *relays: LocalSite) -> LocalSite:
         with api.subscribe(site=self.sites[-1].directory, follow=False) as products:
