@@ -77,9 +77,9 @@ class Reader(Supply):
             raise RelayError(
                 f"Another reader is using {directory}. Stop it, or give this one its own directory."
             ) from None
-        except DamagedError as error:
+        except DamagedError:
             raise DamagedError(
-                f"{error} Delete {directory}, and give --since to say where to start."
+                f"{directory} is damaged. Delete it, and give --since to say where to start."
             ) from None
 
     def _wake(self) -> None:

@@ -128,13 +128,18 @@ class Session:
         dialler = self._node.dialler
         tried = {seed: dialler.targets[seed] for seed in self._settings.seeds if seed in dialler.targets}
         refused = any(target.refused not in (None, Reason.FULL) for target in tried.values())
-        if dialler.is_settled and (
-            refused or (not self._patient and self._driver.clock.now > self._give_up_at)
-        ):
+        if dialler.is_settled and (refused or (not self._patient and self._has_tried_enough())):
             problems = "; ".join(f"{seed}: {target.problem}" for seed, target in tried.items())
             self.error = RelayError(f"Cannot read from {problems}.")
             self._stopping.set()
             self._wake()
+
+    def _has_tried_enough(self) -> bool:
+        """The relays that it heard of on earlier runs are tried too, but only one at a time."""
+        failed = {address for address, target in self._node.dialler.targets.items() if target.failures}
+        known = (member.presence.addresses for member in self._node.directory.members.values())
+        untried = any(addresses and failed.isdisjoint(addresses) for addresses in known)
+        return self._driver.clock.now > self._give_up_at + untried * limits.PROMISE_WAIT
 
     def stop(self) -> None:
         self.call(self._stopping.set)

@@ -74,9 +74,11 @@ def test_ctrl_c_and_sigterm_mid_stream_repeat_nothing(hub, group, sandbox):
     contents = {f"{number:04}": b"%d" % number for number in range(4000)}
     publish(hub, group, contents)
     reader = start_reader(sandbox, hub.invite("reader"), group)
+    listed = 0
     for how in signal.SIGINT, signal.SIGTERM:
-        reader.wait_for(len(reader.rows()) + 1)
+        reader.wait_for(listed + 1)
         assert reader.stop(how) == 0
+        listed = len(reader.rows())
         # However far it got, the next run has something to show that it is under way.
         contents[how.name] = b""
         publish(hub, group, {how.name: b""})

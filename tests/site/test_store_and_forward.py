@@ -19,8 +19,8 @@ def test_a_cut_off_source_spools_sends_and_then_deletes(sandbox, tmp_path):
     sandbox.start()
     wait_for_count(len(contents), centre)
     assert held(centre) == [("wx.ship", name, data) for name, data in contents.items()]
-    wait_until(lambda: not any(files_in(ship.directory / "spool").values()), "the spool to go", interval=0.2)
-    assert status(ship)["queue"]["spooled"] == 0
+    wait_until(lambda: not status(ship)["queue"]["spooled"], "the spool to go", timeout=60, interval=1)
+    assert not any(files_in(ship.directory / "spool").values())
 
 
 def test_a_full_spool_fails_the_insert_and_keeps_what_was_acknowledged(sandbox, tmp_path):
