@@ -117,6 +117,10 @@ class Ring:
         head, length = self.head, len(start) + len(body)
         offset = PAGE + head % self.capacity
         self._words[_TAIL] = max(self.tail, self.tail_after(length))
+        if (skipped := head % self.capacity + length - self.capacity) > 0:
+            write_at(
+                self._descriptor, PAGE, bytes(skipped)
+            )  # Or `seek` could find a record that a crash undid.
         # Filling the last page spares the kernel from reading its old content off the disk.
         write_at(self._descriptor, offset, start, body, _ZEROS[: -(offset + length) % PAGE])
         self._words[_HEAD] = head + length

@@ -162,7 +162,7 @@ class Submissions:
             self._storing = [
                 each
                 for each in self._outlets
-                if columns.chunks and not publishing.judge(each.shelf, columns).duplicates
+                if columns.chunks and not publishing.judge(each.shelf, columns, trial=True).duplicates
             ]
         if self._uploaded < columns.chunk_count:
             return None

@@ -252,7 +252,6 @@ def test_what_overflows_the_index_is_spooled_and_still_offered(open_bench, monke
     assert bench.offered() == open_bench(bench.crashed()).offered() == names
 
 
-@pytest.mark.xfail(strict=True, reason="the ring does not clear the bytes that an overhanging record skips")
 def test_a_lost_record_does_not_show_through_the_one_that_overhangs_it(open_bench):
     bench = open_bench()
     bench.fill(39)
