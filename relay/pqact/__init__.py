@@ -1,0 +1,1 @@
+"""Acting on products by the rules of a `pqact.conf`."""
