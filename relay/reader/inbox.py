@@ -5,13 +5,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay import limits
 from relay.codec.bundle import Bundle, Columns
-from relay.errors import Refusal
+from relay.errors import Refusal, RelayError
 from relay.files import write_at
 from relay.product import Buffer, Product
 from relay.queue.entries import Entry
@@ -114,6 +114,8 @@ class Inbox(Sink):
 
     def commit(self, entry: Entry) -> None:
         now, columns, large = time.time(), entry.bundle.columns, None
+        with self._writing():
+            self.ids.history.reserve(entry.bundle.count + 2)
         self.ids.add(entry, 0)
         if entry.bundle.large and not entry.bundle.absent:
             large = LargeFile(self._unfinished / columns.digests.hex())
@@ -141,12 +143,20 @@ class Inbox(Sink):
         return self._chunks[columns.digests]
 
     def put_chunk(self, columns: Columns, number: int, chunk: Buffer) -> None:
-        descriptor = os.open(self._unfinished / columns.digests.hex(), os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            write_at(descriptor, number * limits.CHUNK_BYTES, chunk)
-        finally:
-            os.close(descriptor)
+        path = self._unfinished / columns.digests.hex()
+        with self._writing(), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            write_at(file.fileno(), number * limits.CHUNK_BYTES, chunk)
         self._chunks.setdefault(columns.digests, set()).add(number)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A site waits for its disk to recover. A reader has someone to tell, so it stops."""
+        try:
+            yield
+        except OSError as error:
+            raise RelayError(
+                f"Cannot write to {self._unfinished.parent}: {error.strerror}. Make room, and start again."
+            ) from None
 
     def dealt_with(self, delivery: Delivery, unfinished: int = 0) -> None:
         """Note for the next checkpoint that a delivery is done, but for so many products at its end."""

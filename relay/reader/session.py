@@ -59,7 +59,7 @@ class Session:
         try:
             trio.run(self._run)
         except BaseException as error:  # noqa: BLE001 (it is raised again in the caller's thread)
-            self.error = error
+            self.error = _alone(error)
         finally:
             self._started.set()
             self._wake()
@@ -144,3 +144,9 @@ class Session:
     def stop(self) -> None:
         self.call(self._stopping.set)
         self._thread.join()
+
+
+def _alone(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error

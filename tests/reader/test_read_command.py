@@ -1,11 +1,15 @@
 import os
+import resource
 import signal
+import time
 from contextlib import closing
 
 import pytest
 
-from relay import Publisher, limits
+from relay import Publisher, limits, subscribe
+from relay.errors import Reason, Refusal
 from relay.queue.state import State
+from relay.reader.inbox import Inbox
 from tests.cli.harness import chain, files_in, insert, relay, rows, start_reader
 
 
@@ -98,6 +102,31 @@ def test_damaged_state_names_the_fix(hub, group, tmp_path):
     (tmp_path / ".relay").mkdir()
     (tmp_path / ".relay/state.db").write_bytes(b"rubbish" * 1000)
     assert "Delete" in relay("read", str(hub.invite("reader")), group, "--to", tmp_path, ok=False).said
+
+
+def test_a_full_disk_stops_it_with_a_sentence_and_loses_nothing(hub, group, tmp_path):
+    def limit_file_sizes():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    arguments = (str(hub.invite("reader")), group, "--to", tmp_path / "data")
+    assert read_once(*arguments) == []
+    publish(hub, group, {"large": bytes(2_000_000)})
+    assert "Make room" in relay("read", *arguments, preexec_fn=limit_file_sizes, ok=False).said
+    assert read_once(*arguments) == ["large"]
+
+
+def test_it_has_not_caught_up_while_its_link_keeps_breaking_in_mid_product(hub, group, monkeypatch):
+    put_chunk, heals_at = Inbox.put_chunk, time.monotonic() + 2 * limits.SLOW_SUPPLIER
+
+    def break_the_link(inbox, columns, number, chunk):
+        if number == 2 and time.monotonic() < heals_at:
+            raise Refusal(Reason.LEAVING, "the link breaks")
+        put_chunk(inbox, columns, number, chunk)
+
+    monkeypatch.setattr(Inbox, "put_chunk", break_the_link)
+    publish(hub, group, {"large": bytes(1_000_000)})
+    products = subscribe(group, invitation=str(hub.invite("reader")), follow=False)
+    assert [product.name for product in products] == ["large"]
 
 
 @pytest.fixture
