@@ -145,7 +145,9 @@ def _topology(results: Results) -> str:
             f"wants {escape(site['want'])}</title></circle>"
         )
     keys = _keys([("origin", "Origin"), ("relay", "Site"), ("struck", "Struck by a fault")])
-    note = f"{keys}As measuring began. West is left, and crowded regions are spread out. Area shows links."
+    note = (
+        f"{keys}<br>As measuring began. West is left, and crowded regions are spread out. Area shows links."
+    )
     return _section("Topology", note, _svg(_MAP_HEIGHT, "Sites and their links", parts))
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from sims.checks import missing_products
 from sims.network import Host, Internet
 from sims.plan import Incident, Plan
+from sims.scenario import Scenario, matches
 from sims.world import World
 
 _JOINING_SHARE = 0.6  # Sites start during this much of the joining time, and settle in the rest.
@@ -52,12 +53,18 @@ def _populate(plan: Plan, decode: bool) -> World:
             place=place,
             is_reader=kind.reader,
             listens=kind.listens,
+            rights={"publish": _publishing_rights(plan.scenario, name)},
             max_downstreams=kind.max_downstreams,
         )
         world.timeline.at(plan.scenario.joining * _JOINING_SHARE * index / len(plan.members), site.start)
     if plan.scenario.warm_start:
         _introduce_everyone(world)
     return world
+
+
+def _publishing_rights(scenario: Scenario, name: str) -> str:
+    lists = [each.groups for each in scenario.workload if matches(name, each.origins)]
+    return "*" if len(lists) > 1 else "".join(lists)
 
 
 def _introduce_everyone(world: World) -> None:

@@ -90,9 +90,11 @@ class Scenario(Table, frozen=True):
         return self.joining + self.warm_up
 
     def named(self, pattern: str) -> list[str]:
-        globs = [glob.strip() for glob in pattern.split(",")]
-        names = [name for kind in self.sites for name in kind.names]
-        return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
+        return [name for kind in self.sites for name in kind.names if matches(name, pattern)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    return any(fnmatchcase(name, glob.strip()) for glob in pattern.split(","))
 
 
 def load_scenario(argument: str) -> Scenario:

@@ -136,11 +136,14 @@ class Site:
         self._ends = [end for end in self._ends if end.link.state is not State.CLOSED]
         self._after(limits.CHECKPOINT_INTERVAL, node, partial(self._checkpoint, node))
 
-    def _dial(self, node: Node, dial: Dial) -> None:
+    def _dial(self, node: Node, dial: Dial, waited: float = 0.0) -> None:
         remote = self._listeners.get(dial.address)
         if not remote or not self.host.reaches(remote.host):
-            wait = limits.PROBE_WAIT if dial.probe else limits.HANDSHAKE_WAIT
-            self._after(wait, node, partial(self._fail, node, dial, "no answer"))
+            left = (limits.PROBE_WAIT if dial.probe else limits.HANDSHAKE_WAIT) - waited
+            if (pause := waited + 1) < left:  # TCP tries again after 1, 3 and 7 seconds.
+                self._after(pause, node, partial(self._dial, node, dial, waited + pause))
+            else:
+                self._after(left, node, partial(self._fail, node, dial, "no answer"))
             return
         round_trip = 2 * self.host.place.delay_to(remote.host.place)
         if not remote.node:

@@ -19,7 +19,7 @@ class Asking:
     def __init__(self, context: Context, routing: Routing, key: StreamKey, terms: Terms) -> None:
         self.offers: dict[Source, Ranges] = {}
         self.asked: dict[Source, Ranges] = {}
-        self.progress_at = context.clock.now
+        self.progress_at = self._reminded_at = context.clock.now
         self._context = context
         self._clock = context.clock
         self._routing = routing
@@ -49,6 +49,8 @@ class Asking:
 
     def note_coming(self, source: Source, numbers: Ranges) -> None:
         """A link is about to push these. Stop it where another has been asked already."""
+        if not source.routes.pushes(self._key):
+            return  # It said so before it heard that it was to stop.
         for other, asked in self.asked.items():
             if other is not source and (twice := numbers & asked):
                 source.link.send_numbers(Cancel, self._key, twice)
@@ -166,3 +168,6 @@ class Asking:
                 source.link.send_numbers(Cancel, self._key, self._release(source))
                 self._want(rival, asked & self.offers[rival], promote=True)
                 return
+        if min(idle, now - self._reminded_at) > limits.REMINDER_WAIT:
+            self._reminded_at = now  # A Cancel may have crossed its promise to push them.
+            source.link.send_numbers(Want, self._key, asked)

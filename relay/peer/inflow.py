@@ -27,6 +27,7 @@ class Host(Protocol):
     routing: Routing
     assembler: Assembler
     waiting_bytes: int
+    relinked_at: float
 
     @property
     def suppliers(self) -> Collection[Source]: ...
@@ -226,7 +227,7 @@ class Inflow:
         now = self._context.clock.now
         if self._orphaned_at is None:
             self._orphaned_at = now
-        if (left := self._orphaned_at + self._hole_wait() - now) > 0:
+        if (left := self._orphaned_at + self._hole_wait(self._orphaned_at) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
         self._orphaned_at = None
@@ -234,16 +235,13 @@ class Inflow:
         if count := count_products(orphans - self._stream.missed):
             self._report_gap(orphans, count)
 
-    def _hole_wait(self) -> float:
-        if any(parcel.bundle.absent for parcel in self._waiting[:1]) and self._host.is_receiving(
-            self.key[1], self.key
-        ):
-            return (
-                limits.PROMISE_WAIT
-            )  # The missing bodies may be duplicates of what another origin is sending.
-        sources = self._host.suppliers
-        hopeless = sources and not any(source.link.supplies(self.key) for source in sources)
-        return 0 if hopeless else limits.HOLE_WAIT
+    def _hole_wait(self, since: float) -> float:
+        host, lacks_bodies = self._host, self._waiting and self._waiting[0].bundle.absent
+        if lacks_bodies and host.is_receiving(self.key[1], self.key):
+            return limits.PROMISE_WAIT  # They may be duplicates of what another origin is sending.
+        if since < host.relinked_at + limits.RELINK_WAIT:
+            return limits.RELINK_WAIT  # A better source may be a moment behind.
+        return limits.HOLE_WAIT if any(source.link.supplies(self.key) for source in host.suppliers) else 0
 
     def _report_gap(self, numbers: Ranges, count: int) -> None:
         context, (origin, group) = self._context, self.key

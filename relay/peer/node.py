@@ -13,7 +13,6 @@ from relay.peer.fetching import Fetcher
 from relay.peer.handshake import Handshake
 from relay.peer.link import Link
 from relay.peer.messages import Frame, State
-from relay.peer.presence import Directory
 from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
 from relay.queue.store import Store
@@ -34,9 +33,7 @@ class Node:
         is_site = self.sender is not None
         release = partial(self.close, refusal=Refusal(Reason.LEAVING, "the link is no longer needed"))
         self.dialler = Dialler(context, is_site=is_site, request=request, release=release)
-        self.directory = self.dialler.directory = Directory(
-            context, is_site=is_site, on_change=self.dialler.replan_soon
-        )
+        self.directory = self.dialler.directory
         self._stopped = False
         self._handshake = Handshake(context, is_site=is_site)
         self._handlers: dict[type[messages.Message], Callable[[Link, Any], None]] = {

@@ -74,7 +74,7 @@ class Directory:
         self._clock = context.clock
         self._is_site = is_site
         self._on_change = on_change
-        self._heard_at: dict[bytes, float] = {}
+        self.heard_at: dict[bytes, float] = {}
         self._flooded_at: dict[bytes, float] = {}
         self._held_back: dict[bytes, None] = {}
         self._reported_lost: dict[bytes, int] = {}
@@ -96,7 +96,7 @@ class Directory:
         each = self.members[site]
         if each.presence.leaving or self._reported_lost.get(site, -1) >= each.presence.serial:
             return False
-        recent = self._clock.now - self._heard_at[site] < 3 * self.interval
+        recent = self._clock.now - self.heard_at[site] < 3 * self.interval
         return recent and not self._context.network.is_revoked(each.member)
 
     @property
@@ -107,7 +107,7 @@ class Directory:
     def assume(self, members: Iterable[Member]) -> None:
         """Begin as if it had been among these members for long. Simulations of thousands start so."""
         self.members = {each.member.site: each for each in members if each is not self.own}
-        self._heard_at = dict.fromkeys(self.members, self._clock.now)
+        self.heard_at = dict.fromkeys(self.members, self._clock.now)
         self._announce_alarm.clear()
         self._announce_alarm.set(self.interval * self._context.random.random())
 
@@ -172,7 +172,7 @@ class Directory:
                 Heard(
                     site,
                     each.presence.serial,
-                    self._clock.now - self._heard_at.get(site, self._clock.now),
+                    self._clock.now - self.heard_at.get(site, self._clock.now),
                     each.signed,
                 )
             )
@@ -216,7 +216,7 @@ class Directory:
 
     def _keep(self, news: Member, age: float) -> None:
         site = news.member.site
-        self.members[site], self._heard_at[site] = news, self._clock.now - age
+        self.members[site], self.heard_at[site] = news, self._clock.now - age
         self._lost_here.pop(site, None)
         self._context.names[news.member.stamp] = news.member.name
         for lost, serial in news.presence.lost:
@@ -248,10 +248,10 @@ class Directory:
 
     def _forget_the_long_gone(self) -> None:
         for site, each in list(self.members.items()):
-            if not self._is_welcome(each.member, self._clock.now - self._heard_at[site]):
+            if not self._is_welcome(each.member, self._clock.now - self.heard_at[site]):
                 for table in (
                     self.members,
-                    self._heard_at,
+                    self.heard_at,
                     self._flooded_at,
                     self._reported_lost,
                     self._lost_here,

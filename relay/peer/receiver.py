@@ -36,6 +36,7 @@ class Receiver:
         self.assembler = Assembler(context)
         self.inflows: dict[StreamKey, Inflow] = {}
         self.waiting_bytes = 0
+        self.relinked_at = context.clock.now
         self._sender = sender
         self._progress = Progress(context)
         self._receiving: defaultdict[str, set[StreamKey]] = defaultdict(set)
@@ -47,10 +48,12 @@ class Receiver:
         return self.sources.values()
 
     def add(self, link: Link) -> None:
+        self.relinked_at = self.context.clock.now
         self.sources[link] = Source(link, self.context.clock, self._watchdog)
         self._subscribe(self.sources[link])
 
     def remove(self, link: Link) -> None:
+        self.relinked_at = self.context.clock.now
         source = self.sources.pop(link)
         self.assembler.lost(source)
         self.routing.lost(source)

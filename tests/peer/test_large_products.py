@@ -66,7 +66,7 @@ def test_a_product_too_big_for_a_queue_is_reported_and_holds_up_nothing(mesh):
     small.store.largest = MB
     origin.publish("wx", [("big", bytes(2 * MB))])
     origin.publish("wx", [("next", b"x")])
-    mesh.run(3)
+    mesh.run(5)
     assert mesh.names(small) == mesh.names(beyond) == ["next"]
     assert small.refusals == {Reason.TOO_BIG: 1} and beyond.refusals == {Reason.GAP: 1}
     assert mesh.body_bytes() == 2

@@ -66,6 +66,17 @@ def test_narrow_sites_do_not_feed_only_each_other(mesh):
     assert all(mesh.names(site) == names for site in narrow)
 
 
+def test_the_only_carrier_is_taken_back_as_soon_as_it_returns(mesh):
+    mesh.site("founder", "founder.*", peers=None)
+    carrier = mesh.site("carrier", "wx", peers=["founder"])
+    leaf = mesh.site("leaf", "wx", peers=None, rights={"publish": ""})
+    mesh.run(2)
+    carrier.crash()
+    mesh.run(5)
+    carrier.start()
+    assert mesh.run_until(lambda: "carrier" in mesh.peers_of(leaf), 3)
+
+
 def test_a_firewalled_site_publishes_over_the_links_that_it_dials(mesh):
     mesh.site("founder", peers=None)
     sites = newcomers(mesh, 4)

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from relay.errors import Reason
-from relay.peer.messages import Push
+from relay.peer.messages import Push, Want
 
 
 def drop_one_push(mesh, sender):
@@ -44,6 +44,17 @@ def test_the_first_products_of_a_stream_are_in_order_too(mesh):
     assert mesh.names(leaf, "wx") == names
 
 
+def test_a_request_that_goes_unanswered_is_repeated(mesh):
+    origin = mesh.site("origin")
+    names = mesh.stream(origin, "wx", 3)
+    mesh.change = lambda _, __, frame: (
+        None if isinstance(frame.message, Want) and mesh.timeline.now < 1 else frame
+    )
+    leaf = mesh.site("leaf", peers=["origin"])
+    mesh.run(15)
+    assert mesh.names(leaf) == names and not leaf.refusals
+
+
 def leaf_with_a_gap(mesh):
     origin = mesh.site("origin")
     keeper, leaf = mesh.site("keeper", peers=["origin"]), mesh.site("leaf", peers=["origin"])
@@ -53,7 +64,7 @@ def leaf_with_a_gap(mesh):
     origin.store.overwrite()
     mesh.stream(origin, "wx", 2, prefix="after")
     leaf.start()
-    mesh.run(3)
+    mesh.run(5)
     return keeper, leaf
 
 
@@ -70,6 +81,15 @@ def test_a_gap_is_filled_late_from_a_new_peer(mesh):
     mesh.run(3)
     assert [each.name for each in mesh.got(leaf) if each.late] == [f"lost{n}" for n in range(7)]
     assert not any(stream.missed for stream in leaf.store.streams.values())
+
+
+def test_a_filtered_peer_that_links_first_causes_no_gap(mesh):
+    origin = mesh.site("origin", ms=50)
+    mesh.site("filtered", 'wx name="[02468]$"', peers=["origin"])
+    names = mesh.stream(origin, "wx", 10, every=0.2)
+    leaf = mesh.site("leaf", peers=["filtered", "origin"])
+    mesh.run(2)
+    assert mesh.names(leaf) == names and not leaf.refusals
 
 
 def test_an_origin_that_loses_power_starts_a_new_epoch_and_repeats_nothing(mesh):

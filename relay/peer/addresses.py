@@ -1,0 +1,86 @@
+"""Where members can be dialled, and what came of dialling there."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from relay import limits
+from relay.errors import Reason
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
+from relay.peer.presence import Directory
+from relay.words import is_loopback
+
+_FIRST_REDIAL = 0.05
+_LASTING = {Reason.STRANGER, Reason.REVOKED, Reason.EXPIRED, Reason.IMPOSTOR, Reason.VERSION, Reason.FULL}
+
+
+@dataclass
+class Target:
+    dialling: bool = False
+    retry_at: float = -math.inf
+    shunned_at: float = -math.inf
+    """For a while it is not chosen, unless its site speaks again. A given address is still dialled."""
+    failures: int = 0
+    problem: str = ""
+    refused: Reason | None = None
+    site: bytes = b""
+    """Who was last found at this address."""
+
+
+class AddressBook:
+    def __init__(self, context: Context, directory: Directory, reconsider: Alarm) -> None:
+        self.targets: defaultdict[str, Target] = defaultdict(Target)
+        self._context = context
+        self._directory = directory
+        self._reconsider = reconsider
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        return self._context.settings.pinned + self._context.settings.seeds
+
+    def note_failure(self, address: str, problem: str, reason: Reason | None, site: bytes) -> None:
+        target, now = self.targets[address], self._context.clock.now
+        target.problem, target.refused = problem, reason if reason in _LASTING else None
+        target.dialling, target.site = False, site or target.site
+        wait = min(_FIRST_REDIAL * 2 ** min(target.failures, 16), limits.REDIAL_WAIT)
+        if target.refused:
+            target.shunned_at, wait = now, limits.REFUSED_REDIAL_WAIT
+        elif target.failures or reason is Reason.SILENT:
+            target.shunned_at = now
+            if target.failures < 2:
+                self._directory.report_lost(target.site)
+        target.retry_at = now + wait * self._context.random.uniform(0.8, 1.0)
+        target.failures += 1
+
+    def addresses_of(self, site: bytes) -> list[str]:
+        given, targets = self.given, self.targets
+        found_at = [address for address in given if address in targets and targets[address].site == site]
+        theirs = self._directory.members[site].presence.addresses
+        return found_at + [address for address in theirs if not is_loopback(address) or self._is_local]
+
+    @property
+    def _is_local(self) -> bool:
+        """Whether the whole network is on this machine, so that loopback addresses mean something."""
+        return all(map(is_loopback, self.given + self._context.settings.addresses))
+
+    def reachable(self, sites: Iterable[bytes]) -> dict[bytes, str]:
+        """An address for each of these members that is linked, or is not known to be out of reach."""
+        addresses = {}
+        for site in filter(self._directory.members.__contains__, sites):
+            linked = site in self._context.links
+            for address in self.addresses_of(site) if linked or self._directory.is_alive(site) else ():
+                if linked or self._may_try(address, site):
+                    addresses[site] = address
+                    break
+        return addresses
+
+    def _may_try(self, address: str, site: bytes) -> bool:
+        if not (target := self.targets.get(address)):
+            return True
+        left = target.shunned_at + limits.REFUSED_REDIAL_WAIT - self._context.clock.now
+        if left > 0 and (target.refused or self._directory.heard_at[site] <= target.shunned_at):
+            self._reconsider.set(left)
+            return False
+        return target.site in (b"", site) or target.site not in self._context.links
