@@ -2,9 +2,12 @@
 
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar
 
 from sqlite_utils import Database, Migrations
 from xxhash import xxh32_intdigest
@@ -14,6 +17,7 @@ from relay.errors import DamagedError, RelayError
 
 _Key = tuple[bytes, str, bytes]
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+T = TypeVar("T")
 _migrations = Migrations("relay")
 
 
@@ -23,10 +27,33 @@ def create_facts(database: Database) -> None:
     database.table("facts").create(columns, pk=("network", "kind", "key"))
 
 
+class _Worker:
+    """Unlike ThreadPoolExecutor, it still takes work after the main thread has ended."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        Thread(target=self._work, name="checkpoint", daemon=True).start()
+
+    def submit(self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((future, partial(function, *arguments, **keywords)))
+        return future
+
+    def shutdown(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for future, function in iter(self._jobs.get, None):
+            try:
+                future.set_result(function())
+            except Exception as error:  # noqa: BLE001 (it is raised again in the caller's thread)
+                future.set_exception(error)
+
+
 class State:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._thread = _Worker()
         self._changed: dict[_Key, Any] = {}
         self._unwritten: dict[_Key, Any] = {}
         path.touch(0o600)

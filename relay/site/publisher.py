@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 from relay import limits
 from relay.codec.bundle import id_at
@@ -69,9 +69,10 @@ class Publisher:
 
         With a `key`, that alone says whether two products of a group are the same.
         """
+        loaded = _load(data)
         with self._lock:
             self.flush()
-            self._add(group, name, data, (created, key, attributes))
+            self._add(group, name, loaded, (created, key, attributes))
             self.flush()
             assert self._last
             return self._last
@@ -87,10 +88,11 @@ class Publisher:
         attributes: Attributes | None = None,
     ) -> None:
         """Like `publish`, but without waiting, which is far faster for many. It is safe after `flush`."""
+        loaded = _load(data)
         with self._lock:
             if self._error:
                 self.flush()
-            self._add(group, name, data, (created, key, attributes))
+            self._add(group, name, loaded, (created, key, attributes))
             if not self._minder:
                 self._dispatch_open()
                 self._minder = threading.Thread(target=self._mind, name="relay publisher")
@@ -129,8 +131,7 @@ class Publisher:
         else:
             self.close()
 
-    def _add(self, group: str, name: str, data: Content, details: Details) -> None:
-        loaded = data if type(data) is bytes and len(data) <= limits.CHUNK_BYTES else content.load(data)
+    def _add(self, group: str, name: str, loaded: bytes | BinaryIO, details: Details) -> None:
         batch = self._open.get(group) or self._open.get(group := parse_group(group))
         if batch and not (isinstance(loaded, bytes) and batch.has_room(len(loaded))):
             self._dispatch(self._open.pop(group))
@@ -179,3 +180,8 @@ class Publisher:
             self._last = Receipt(product_id, batch.group, name, index in duplicates)
             if self._on_receipt:
                 self._on_receipt(self._last)
+
+
+def _load(data: Content) -> bytes | BinaryIO:
+    """This may wait on a pipe, so it is done without the lock, which the minder needs."""
+    return data if type(data) is bytes and len(data) <= limits.CHUNK_BYTES else content.load(data)
