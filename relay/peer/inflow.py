@@ -62,6 +62,10 @@ class Inflow:
     def is_done(self) -> bool:
         return not self.expected and not self._waiting
 
+    @property
+    def is_arriving(self) -> bool:
+        return bool(self.asking.asked) or any(parcel.assembly for parcel in self._waiting)
+
     def involves(self, source: Source) -> bool:
         """Whether anything outstanding was offered by a link, or by none."""
         return bool(self.expected) and (source in self.asking.offers or self._orphaned_at is not None)

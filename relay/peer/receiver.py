@@ -92,7 +92,7 @@ class Receiver:
         return self.inflows[key]
 
     def is_receiving(self, group: str, besides: StreamKey) -> bool:
-        return any(self.inflows[key].asking.asked for key in self._receiving[group] if key != besides)
+        return any(self.inflows[key].is_arriving for key in self._receiving[group] if key != besides)
 
     def on_have(self, source: Source, message: messages.Have) -> None:
         for offer in message.offers:
@@ -200,7 +200,9 @@ class Receiver:
 
     def reviewed(self, inflow: Inflow) -> None:
         key = inflow.key
-        if inflow.is_done and self.inflows.get(key) is inflow:
+        if self.inflows.get(key) is not inflow:
+            return  # A finished one's alarm has rung, and another may have taken its place.
+        if inflow.is_done:
             del self.inflows[key]
             self._receiving[key[1]].discard(key)
             if not self._receiving[key[1]]:

@@ -61,6 +61,18 @@ def test_a_holder_that_freezes_halfway_is_replaced(mesh):
     assert mesh.run_until(lambda: mesh.names(leaf), 2)
 
 
+def test_a_second_origins_copy_of_a_product_in_transit_is_no_gap(mesh):
+    first, second = mesh.site("first"), mesh.site("second")
+    mesh.site("middle", peers=["first", "second"])
+    leaf = mesh.site("leaf", peers=["middle"], mbits=10)
+    mesh.run(5)
+    for origin in (first, second):
+        origin.publish("wx", [("big", bytes(5 * MB))])
+        mesh.run(0.02)
+    mesh.run(6)
+    assert mesh.names(leaf) == ["big"] and not leaf.refusals
+
+
 def test_a_product_too_big_for_a_queue_is_reported_and_holds_up_nothing(mesh):
     origin, small, beyond = chain(mesh, 2)
     small.store.largest = MB
