@@ -1,0 +1,1 @@
+"""Keeping chosen groups beyond the queue."""
