@@ -108,3 +108,9 @@ PRESENCE_BYTES = 64 * KIB
 PRESENCE_SPACING = 5.0
 PRESENCE_INTERVAL = 60.0
 PRESENCES_PER_SECOND = 1.0  # Of the whole network: the interval grows with the number of sites.
+
+# Workers
+WORKER_STOP_WAIT = 1.2  # Then it is killed, so that relayd stops within two seconds.
+WORKER_PAUSE = 30.0  # The longest wait before a worker that keeps failing is started again.
+WORKER_LINE_BYTES = 4 * KIB
+WORKER_STATUS_BYTES = 1 * MIB

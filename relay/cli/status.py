@@ -17,6 +17,7 @@ from relay.words import counted, format_duration, format_size, format_time, prin
 _STOPPED: dict[str, Any] = {
     "pid": None,
     "listen": None,
+    "workers": {},
     "networks": [],
     "peers": [],
     "gaps": [],
@@ -64,6 +65,11 @@ def _lines(snapshot: dict[str, Any]) -> list[str]:
     ]
     if queue["spooled"]:
         lines.append(f"Spool: {format_size(queue['spooled'])}, waiting for peers or slow consumers.")
+    lines += [
+        f"Worker {name} is down: {worker['problem']}"
+        for name, worker in snapshot["workers"].items()
+        if worker["problem"]
+    ]
     for network in snapshot["networks"]:
         down = f"; down: {', '.join(network['sites_down'])}" if network["sites_down"] else ""
         lines.append(f"Network {network['name']}: {counted(network['sites_up'], 'site')} up{down}.")

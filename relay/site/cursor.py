@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -46,7 +47,12 @@ class Cursor(Supply):
         name: str | None = None,
         with_bodies: bool = True,
         follow: bool = True,
+        sync: Callable[[], None] = lambda: None,
+        first_position: int | None = None,
     ) -> None:
+        """With a `name` it is durable. `sync` is then called before each new place is saved, and must make
+        durable what was done with every product that has been taken off `unfinished`.
+        """
         if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
         self._lock = site.lock(f"cursor-{name}") if name else None
@@ -54,7 +60,8 @@ class Cursor(Supply):
             raise RelayError(f"Another program is resuming from {name!r}. Give each one a name of its own.")
         super().__init__()
         self._site = site
-        self._subscription = subscription
+        self.subscription = subscription
+        self._sync = sync
         self._name = name
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
@@ -67,7 +74,9 @@ class Cursor(Supply):
         self._unmatched: set[str] | None = set()
         self._saved = self._load()
         self._since = 0.0 if self._saved else since
-        self._place = self._saved or Place(self._log.position_at(since), 0, ENDLESS, -1, since)
+        if first_position is None:
+            first_position = self._log.position_at(since)
+        self._place = self._saved or Place(first_position, 0, ENDLESS, -1, since)
         self._batch: tuple[Place, list[int]] | None = None
         self._end = ENDLESS if follow else self._log.ring.head
         self._report()
@@ -115,7 +124,7 @@ class Cursor(Supply):
 
     def _select(self, record: Record, entry: Entry, done: int) -> list[int]:
         columns = entry.bundle.columns
-        if not (terms := self._subscription.terms(columns.group)):
+        if not (terms := self.subscription.terms(columns.group)):
             if self._unmatched is not None and len(self._unmatched) < _REMEMBERED_GROUPS:
                 self._unmatched.add(columns.group)
             return []
@@ -151,7 +160,7 @@ class Cursor(Supply):
         return True
 
     def _explain_if_empty(self) -> None:
-        for note in self._subscription.near_misses(self._unmatched or ()):
+        for note in self.subscription.near_misses(self._unmatched or ()):
             log.warning("%s", note)
             self._unmatched = None
 
@@ -194,6 +203,8 @@ class Cursor(Supply):
 
     def _save(self, place: Place) -> None:
         if self._file and place != self._saved:
+            if self._saved:
+                self._sync()
             self._file.parent.mkdir(exist_ok=True)
             with replacing(self._file) as file:
                 file.write(json.dumps(place).encode())

@@ -24,6 +24,7 @@ from relay.site.credentials import Credentials, load_credentials
 from relay.site.directory import Site
 from relay.site.intake import Intake
 from relay.site.server import Command, ControlServer
+from relay.site.workers import Job, Workers
 from relay.trust.certificates import listener_context
 from relay.words import format_address
 
@@ -78,6 +79,7 @@ def _bind_control(site: Site) -> socket.socket:
 
 class Daemon:
     _driver: Driver
+    _workers: Workers
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -94,8 +96,11 @@ class Daemon:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
                 self._driver = Driver(nursery)
+                self._workers = Workers(self._site, self._intake.queue, nursery)
                 self._configure(self._config, credentials)
-                server = ControlServer(self._intake, self._driver.read_clock, self._run_command)
+                server = ControlServer(
+                    self._intake, self._workers, self._driver.read_clock, self._run_command
+                )
                 nursery.start_soon(self._maintain)
                 nursery.start_soon(trio.serve_listeners, server.serve, [_adopted(control_socket)])
                 for listener in listeners:
@@ -110,6 +115,7 @@ class Daemon:
                         self._reload()
                     except (RelayError, OSError) as error:
                         log.error("not reloaded: %s", error)
+                self._workers.stop()
                 self._driver.read_clock()
                 for node in self._nodes.values():
                     node.stop()
@@ -153,13 +159,15 @@ class Daemon:
                 )
                 node = self._nodes[network_id] = self._driver.start(context)
             node.revoke([signed for owner, signed in credentials.revocations if owner == network_id])
+        self._workers.configure(_jobs(config))
 
     async def _run_command(self, command: Command) -> Any:
         if isinstance(command, control.Reload):
             return self._reload()
         active = [self._nodes[own.network] for own in self._intake.credentials.active]
         if isinstance(command, control.Status):
-            return status.snapshot(active, self._tally) | {"pid": os.getpid(), "listen": self._listening}
+            process = {"pid": os.getpid(), "listen": self._listening, "workers": self._workers.snapshot()}
+            return status.snapshot(active, self._tally) | process
         for node in active:
             if match := await self._fetch(node, Query(command.id, command.group, command.name, command.time)):
                 return match.entry.bundle.id(match.place)
@@ -175,6 +183,10 @@ class Daemon:
         self._tally.flush()
         self._intake.queue.close()
         log.info("stopped")
+
+
+def _jobs(config: Config) -> list[Job]:
+    return []
 
 
 def _settings(config: Config, membership: Membership) -> Settings:

@@ -15,15 +15,21 @@ from relay.errors import RelayError
 from relay.queue.holds import Hold
 from relay.site import control
 from relay.site.intake import Intake, Submissions
+from relay.site.workers import Workers
 
 Command = control.Fetch | control.Status | control.Reload
 
 
 class ControlServer:
     def __init__(
-        self, intake: Intake, read_clock: Callable[[], None], run: Callable[[Command], Awaitable[Any]]
+        self,
+        intake: Intake,
+        workers: Workers,
+        read_clock: Callable[[], None],
+        run: Callable[[Command], Awaitable[Any]],
     ) -> None:
         self.intake = intake
+        self.workers = workers
         self.read_clock = read_clock
         self.run = run
         self.sleepers: dict[_Session, None] = {}
@@ -114,6 +120,7 @@ class _Session:
 
     def end(self) -> None:
         self._server.sleepers.pop(self, None)
-        if hold := self._queue.overflow.holds.get(self._hold_key):
+        hold = self._queue.overflow.holds.get(self._hold_key)
+        if hold and not self._server.workers.awaits(self._hold_key):
             hold.until = time() + limits.CONSUMER_GRACE
             self._queue.hold(self._hold_key, hold if self._is_named else None)

@@ -1,0 +1,134 @@
+"""A worker process's own side: what it is told by `relayd`, and what it tells.
+
+def work(worker: Worker) -> None:
+    with closing(worker.cursor(subscription, sync=flush)) as cursor:
+        while not worker.stopping:
+            if worker.take_reload():
+                ...
+            cursor.refill()
+            if not cursor.unfinished:
+                worker.wait(*cursor.idle())
+            while cursor.unfinished:
+                handle(cursor.unfinished[0])
+                cursor.unfinished.popleft()
+            worker.publish({"handled": count})
+"""
+
+import json
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from relay import limits
+from relay.errors import RelayError
+from relay.reports import log
+from relay.site.cursor import Cursor
+from relay.site.directory import Site
+from relay.subscriptions.subscription import Subscription
+
+CURSOR_PREFIX = "worker."
+RELOAD = b"r"
+
+_PUBLISH_INTERVAL = 0.1
+
+
+class Worker:
+    def __init__(self, site: Site, name: str, position: int, channel: socket.socket) -> None:
+        self.site = site
+        self.name = name
+        self.stopping = False
+        """Once this is set, `work` has `limits.WORKER_STOP_WAIT` to return before the process is killed."""
+        self.wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        """A descriptor that becomes readable on a reload or a stop. `take_reload` clears it."""
+        self._position = position
+        self._channel = channel
+        self._reloads = self._reloads_taken = 0
+        self._status: dict[str, Any] = {}
+        signal.signal(signal.SIGTERM, self._stop)
+        threading.Thread(target=self._attend, daemon=True).start()
+
+    def cursor(self, subscription: Subscription, sync: Callable[[], None]) -> Cursor:
+        """Its durable place in the queue. The spool keeps what lies beyond, however long it is down."""
+        name = CURSOR_PREFIX + self.name
+        return Cursor(self.site, subscription, 0.0, name=name, sync=sync, first_position=self._position)
+
+    def take_reload(self) -> bool:
+        """Whether there has been a reload since it last asked."""
+        if self._reloads == self._reloads_taken:
+            return False
+        self._clear_wakeup()
+        self._reloads_taken = self._reloads
+        return True
+
+    def wait(self, descriptor: int | None, timeout: float) -> None:
+        """Sleep until the descriptor is readable, or there is a reload or a stop."""
+        if self.stopping or self._reloads != self._reloads_taken:
+            return
+        waiter = select.poll()
+        for each in (self.wakeup, descriptor):
+            if each is not None:
+                waiter.register(each, select.POLLIN)
+        waiter.poll(timeout * 1000)
+        self._clear_wakeup()
+
+    def publish(self, status: dict[str, Any]) -> None:
+        """Show this in `relay status`. It is cheap to call. Do not change the object afterwards."""
+        self._status = status
+
+    def _clear_wakeup(self) -> None:
+        with suppress(BlockingIOError):
+            os.eventfd_read(self.wakeup)
+
+    def _stop(self, *_: object) -> None:
+        self.stopping = True
+        os.eventfd_write(self.wakeup, 1)
+
+    def _attend(self) -> None:
+        try:
+            with suppress(ConnectionError):
+                self._converse()
+        finally:
+            # relayd is gone, so nobody else is left to end a worker that is stuck.
+            signal.setitimer(signal.ITIMER_REAL, limits.WORKER_STOP_WAIT)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _converse(self) -> None:
+        sent = self._status
+        while True:
+            if select.select([self._channel], [], [], _PUBLISH_INTERVAL)[0]:
+                if not self._channel.recv(64):
+                    return
+                self._reloads += 1
+                os.eventfd_write(self.wakeup, 1)
+            if self._status is not sent:
+                sent = self._status
+                self._channel.sendall(json.dumps(sent).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+
+def _main(directory: str, name: str, module: str, position: str) -> None:
+    logging.basicConfig(format="%(levelname)s %(message)s", level=logging.INFO)
+    channel = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)  # Its children must not inherit the channel.
+    worker = Worker(Site(directory), name, int(position), channel)
+    try:
+        # The worker of a daemon that was killed may still be finishing.
+        lock = worker.site.lock(f"worker-{name}", wait=True)
+        assert lock
+        with lock:
+            import_module(module).work(worker)
+    except (RelayError, OSError) as error:
+        log.critical("%s", error)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
