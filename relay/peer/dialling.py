@@ -148,13 +148,14 @@ class Dialler:
         """Say whether every need has a source."""
         context, links, members = self._context, self._context.links, self.directory.members
         self._chosen = self._book.reachable(self._chosen)
-        kept, count = steady | self._chosen.keys(), limits.SOURCES if self._is_site else 1
+        quiet = {site for site, link in links.items() if link.is_quiet}
+        kept, count = (steady | self._chosen.keys()) - quiet, limits.SOURCES if self._is_site else 1
         needs = needs_of(context.settings.subscription, context.network.own, publishes=self._is_site)
         seniors = [members[site] for site in kept if self._is_senior(site)]
         if all(sum(covers(each.carried, need) for each in seniors) >= count for need in needs):
             return True
         self._round_trips |= {site: each.round_trip for site, each in links.items() if each.round_trip}
-        addresses = self._book.reachable(members)
+        addresses = self._book.reachable(site for site in members if site not in quiet)
         choice = Choice(
             [members[site] for site in addresses],
             kept,

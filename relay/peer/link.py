@@ -63,6 +63,11 @@ class Link:
         return self.state is State.WITH_SITE
 
     @property
+    def is_quiet(self) -> bool:
+        """It has missed a heartbeat, and is not to be relied on."""
+        return self.heard_at < self._clock.now - 1.5 * limits.HEARTBEAT
+
+    @property
     def is_backed_up(self) -> bool:
         return len(self._control) > limits.UNSENT_FRAMES
 

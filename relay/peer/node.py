@@ -210,6 +210,8 @@ class Node:
             self.close(link, Refusal(Reason.OVER_LIMIT, "it does not read what it is sent"))
         elif link.is_open and self._check_standing(link):
             link.send(messages.Ping(now))
+            if link.is_site and link.is_quiet:
+                self.dialler.replan_soon()
             if self.sender:
                 self.sender.feeds[link].send_mark()
         self._next_heartbeat(link)

@@ -60,7 +60,7 @@ class Source:
     @property
     def is_stalled(self) -> bool:
         """It has gone silent, as when it is frozen or cut off."""
-        return self.link.heard_at < max(self._stalled_at, self._clock.now - 1.5 * limits.HEARTBEAT)
+        return self.link.heard_at < self._stalled_at or self.link.is_quiet
 
     @property
     def withholds(self) -> bool:

@@ -53,7 +53,7 @@ def test_a_reader_leaves_a_frozen_relay(mesh):
     mesh.run(1)
     mesh.freeze(founder)
     names = mesh.stream(origin, "wx", 5)
-    assert mesh.run_until(lambda: mesh.names(reader) == names, limits.SILENCE + 2 * limits.HEARTBEAT)
+    assert mesh.run_until(lambda: mesh.names(reader) == names, 3.5 * limits.HEARTBEAT)
 
 
 def test_narrow_sites_do_not_feed_only_each_other(mesh):
