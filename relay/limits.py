@@ -109,6 +109,14 @@ PRESENCE_SPACING = 5.0
 PRESENCE_INTERVAL = 60.0
 PRESENCES_PER_SECOND = 1.0  # Of the whole network: the interval grows with the number of sites.
 
+# Rules
+RULE_FILE_BYTES = 16 * MIB
+RULE_SET_MEMORY = 64 * MIB
+REGEX_BYTES = 1_024
+REGEX_STEPS = 50_000  # Of one search with a pattern that RE2 cannot run alone.
+FEEDTYPE_LENGTH = 510
+CACHED_DATES = 4_096
+
 # Workers
 WORKER_STOP_WAIT = 1.2  # Then it is killed, so that relayd stops within two seconds.
 WORKER_PAUSE = 30.0  # The longest wait before a worker that keeps failing is started again.
