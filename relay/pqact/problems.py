@@ -1,0 +1,43 @@
+"""What can be wrong with a file of rules, and reading one."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from relay import limits
+from relay.errors import RelayError
+from relay.words import format_size
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    """An error keeps the whole file from being used. A warning does not."""
+
+    file: str
+    line: int
+    message: str
+    is_error: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {'error' if self.is_error else 'warning'}: {self.message}"
+
+
+def raise_errors(problems: list[Problem]) -> None:
+    if errors := [problem for problem in problems if problem.is_error]:
+        first = errors[0]
+        more = f" `relay pqact check` lists all {len(errors)} errors." if errors[1:] else ""
+        raise RelayError(f"{first.file}:{first.line}: {first.message}{more}")
+
+
+def read_text(path: str | PathLike[str]) -> str:
+    """Bytes that are not UTF-8 are kept, and mean themselves in patterns and paths."""
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read(limits.RULE_FILE_BYTES + 1)
+    except OSError as error:
+        raise RelayError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from None
+    if "\0" in text:
+        raise RelayError(f"{path} is binary or UTF-16. Save it as UTF-8 text.")
+    if len(text) > limits.RULE_FILE_BYTES:
+        raise RelayError(f"{path} is over {format_size(limits.RULE_FILE_BYTES)}. Split it into several.")
+    return text
