@@ -122,3 +122,16 @@ WORKER_STOP_WAIT = 1.2  # Then it is killed, so that relayd stops within two sec
 WORKER_PAUSE = 30.0  # The longest wait before a worker that keeps failing is started again.
 WORKER_LINE_BYTES = 4 * KIB
 WORKER_STATUS_BYTES = 1 * MIB
+
+# Watched directories
+WATCH_FILES = 100_000  # Of each kind: with news, waiting, failed. A scan finds the rest again.
+WATCH_SORTED = 250_000  # A backlog is put in order this many files at a time.
+WATCH_UNACKNOWLEDGED = 4_096
+WATCH_DEVICES = 256
+WATCH_RULES_BYTES = 64 * KIB
+WATCH_SETTLE = 5.0  # How long a file must stay unchanged when nothing else shows that it is complete.
+WATCH_POLL = 2.0
+WATCH_SWEEP = 10 * MINUTE
+WATCH_RETRY = 1 * MINUTE
+WATCH_RETRY_RATE = 10 * MIB  # Bytes a second spent on a file that keeps being refused.
+WATCH_OPEN_NOTICE = 10 * MINUTE

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ import click
 from relay.cli.common import json_option, network_option, print_json, say, site_option
 from relay.errors import RelayError
 from relay.product import parse_group
-from relay.site.content import Content
+from relay.site.content import Content, load
 from relay.site.publisher import Publisher, Receipt
 from relay.words import counted, format_size, printable
 
@@ -22,11 +23,12 @@ _PROGRESS_INTERVAL = 1.0
 @click.argument("sources", metavar="FILE|DIR|- ...", nargs=-1, required=True)
 @click.option("-g", "--group", required=True, help="The group to publish to, like wx.text.")
 @click.option("-n", "--name", help="The product's name. Default: the file's own, or its path below DIR.")
+@click.option("--wmo", is_flag=True, help="Take each name, and a group below GROUP, from the WMO heading.")
 @network_option
 @json_option
 @site_option
 def insert(
-    sources: tuple[str, ...], group: str, name: str | None, network: str | None, as_json: bool
+    sources: tuple[str, ...], group: str, name: str | None, wmo: bool, network: str | None, as_json: bool
 ) -> None:
     """Publish files, whole directories, or standard input.
 
@@ -35,12 +37,15 @@ def insert(
     \b
     Examples:
       relay insert -g wx.model.wrf output/
+      relay insert -g wx.text --wmo bulletins/
       date | relay insert -g wx.test -n hello -
     """
     group = parse_group(group)
     for source in sources:
         if source != "-" and not os.path.exists(source):
             raise RelayError(f"There is no file or directory {source!r}. Nothing was inserted.")
+    if name is not None and wmo:
+        raise RelayError("--name and --wmo both give the name. Leave one out.")
     if name is not None and (len(sources) > 1 or os.path.isdir(sources[0])):
         raise RelayError(
             "--name is for one file. Insert the others separately, or let them keep their names."
@@ -55,20 +60,40 @@ def insert(
             )
 
     failures: list[OSError] = []
+    unnamed = 0
     with Publisher(network=network, on_receipt=print_receipt, on_progress=_Progress()) as publisher:
         for own_name, content in _products(sources, failures):
             try:
-                publisher.send(group, own_name if name is None else name, content)
+                if wmo:
+                    unnamed += not _send_bulletin(publisher, group, own_name, content)
+                else:
+                    publisher.send(group, own_name if name is None else name, content)
             except (FileNotFoundError, PermissionError) as error:
                 if not isinstance(content, os.PathLike) or os.fspath(error.filename) != os.fspath(content):
                     raise
                 failures.append(error)
     where = f" in {' and '.join(publisher.networks)}" if publisher.networks else ""
     repeats = f", and skipped {counted(publisher.duplicates, 'duplicate')}" if publisher.duplicates else ""
-    say(f"Published {counted(publisher.published, 'product')} to {group}{where}{repeats}.")
+    say(f"Published {counted(publisher.published, 'product')} to {group}{'.*' * wmo}{where}{repeats}.")
     for failure in failures:
         say(f"Could not read {failure.filename}: {failure.strerror}.")
-    sys.exit(bool(failures))
+    sys.exit(bool(failures or unnamed))
+
+
+def _send_bulletin(publisher: Publisher, prefix: str, label: str, content: Content) -> bool:
+    from relay.site.watching.reading import summarise
+    from relay.wmo import parse_heading
+
+    loaded = load(content)
+    with nullcontext() if isinstance(loaded, bytes) else loaded:
+        reading = summarise(loaded)
+        try:
+            heading = parse_heading(reading.head)
+        except RelayError as error:
+            say(f"Could not publish {label}: {error}.")
+            return False
+        publisher.send(heading.group(prefix), heading.name, reading.content, key=heading.key(reading.digest))
+    return True
 
 
 def _products(sources: tuple[str, ...], failures: list[OSError]) -> Iterator[tuple[str, Content]]:

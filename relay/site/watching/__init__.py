@@ -1,0 +1,1 @@
+"""Publishing the files in a directory as they become complete."""
