@@ -142,6 +142,14 @@ def test_a_restart_sends_only_what_changed_oldest_first(sandbox, folder):
     assert "delete it" in relay(*once, site=site, ok=False).said
 
 
+def test_once_waits_for_files_to_settle_but_not_for_open_ones(hub, group, folder):
+    files = make_files(folder, [10] * 5000)
+    with (folder / "open").open("wb"):
+        done = relay("watch", "-g", group, "--once", "--settle", "1ms", folder, site=hub)
+    assert "Left open for the next run" in done.said
+    assert dict(contents(hub, group)) == files
+
+
 def test_failures_are_reported_and_hold_up_nothing(sandbox, folder, tmp_path):
     site = sandbox.site("site", queue_size="2MB")
     (tmp_path / "rules").write_text("*.nc wx.grid\n*.txt wx.text wmo\n")

@@ -46,10 +46,13 @@ class Watcher:
             while True:
                 self._revisit()
                 unexplained = any(not failures.notes[path].reason for path in failures.scheduled)
-                settling = any(not each.is_open for each in waiting.notes.values())
-                if not unexplained and not (settling and time.monotonic() < deadline):
+                settling = any(
+                    moment <= deadline and not waiting.notes[path].is_open
+                    for path, moment in waiting.scheduled.items()
+                )
+                if not (unexplained or settling):
                     break
-                self._events.gather(min(waiting.next_time, failures.next_time, deadline) - time.monotonic())
+                self._events.gather(min(waiting.next_time, failures.next_time) - time.monotonic())
                 self._take_events()
             if not waiting.overflowed or len(waiting.notes) >= limits.WATCH_FILES:
                 return
