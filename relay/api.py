@@ -30,15 +30,18 @@ def subscribe(
     site: Location | None = None,
     invitation: Location | None = None,
     since: Moment | None = None,
+    until: Moment | None = None,
     resume: Location | None = None,
     follow: bool = True,
 ) -> Products:
     """Iterate over the products that match, starting an hour back unless `since` says otherwise.
 
     `resume` makes it continue where it last stopped: at a site it is a name, and with an invitation a
-    directory. Without `follow`, it ends once it has caught up.
+    directory. Without `follow`, it ends once it has caught up. `until` ends it at a time in the past,
+    and needs a site.
     """
-    return Products(_supply(patterns, site, invitation, since, resume, follow), follow=follow)
+    follow = follow and until is None
+    return Products(_supply(patterns, site, invitation, since, until, resume, follow), follow=follow)
 
 
 def subscribe_async(
@@ -47,11 +50,13 @@ def subscribe_async(
     site: Location | None = None,
     invitation: Location | None = None,
     since: Moment | None = None,
+    until: Moment | None = None,
     resume: Location | None = None,
     follow: bool = True,
 ) -> AsyncProducts:
     """`subscribe`, for trio."""
-    return AsyncProducts(_supply(patterns, site, invitation, since, resume, follow), follow=follow)
+    follow = follow and until is None
+    return AsyncProducts(_supply(patterns, site, invitation, since, until, resume, follow), follow=follow)
 
 
 def _supply(
@@ -59,11 +64,15 @@ def _supply(
     site: Location | None,
     invitation: Location | None,
     since: Moment | None,
+    until: Moment | None,
     resume: Location | None,
     follow: bool,
 ) -> Supply:
     subscription = load_subscription(os.fspath(patterns))
     start = None if since is None else _unix_seconds(since)
+    end = None if until is None else _unix_seconds(until)
+    if end is not None and (invitation is not None or start is None or start > end):
+        raise RelayError("`until` works only at a site, and with an earlier `since`. Give both.")
     if invitation is None:
         from relay.site.cursor import Cursor
 
@@ -74,6 +83,7 @@ def _supply(
             start,
             name=None if resume is None else os.fspath(resume),
             follow=follow,
+            until=end,
         )
     from relay.reader.reader import Reader
     from relay.trust.invitations import load_invitation
@@ -101,26 +111,27 @@ def fetch(
     invitation: Location | None = None,
 ) -> Product:
     """Get one product from whoever holds it: by id, or the newest of a group and name created by a time."""
-    if id is not None and name is None and at is None:
-        query = Query(parse_id(id), parse_group(group) if group else "")
-    elif id is None and group is not None and name is not None:
-        query = Query(b"", parse_group(group), encode_name(name))
-        query = query if at is None else query._replace(time=_unix_seconds(at))
-    else:
-        raise RelayError(
-            "Say which product to fetch: by its id, or by its group and name and perhaps a time."
-        )
+    query = query_for(id, group, name, at)
     product = _fetch_at(Site.existing(site), query) if invitation is None else _fetch_with(invitation, query)
     if not product:
         raise RelayError("No site within reach holds that product, or this member may not read its group.")
     return product
 
 
+def query_for(id: str | None, group: str | None, name: str | None, at: Moment | None) -> Query:
+    if id is not None and name is None and at is None:
+        return Query(parse_id(id), parse_group(group) if group else "")
+    if id is None and group is not None and name is not None:
+        query = Query(b"", parse_group(group), encode_name(name))
+        return query if at is None else query._replace(time=_unix_seconds(at))
+    raise RelayError("Say which product: by its id, or by its group and name and perhaps a time.")
+
+
 def _fetch_at(site: Site, query: Query) -> Product | None:
-    from relay.queue.log import Log
+    from relay.archive.archive import whole_log
     from relay.site import control
 
-    log = Log(site.directory)
+    log = whole_log(site.directory)
     if query.id and (held := log.product(query.id)) and not held.on_demand:
         return held
     if not (answer := control.ask(site, control.Fetch(*query[:4]), timeout=None)):

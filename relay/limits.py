@@ -135,3 +135,10 @@ WATCH_SWEEP = 10 * MINUTE
 WATCH_RETRY = 1 * MINUTE
 WATCH_RETRY_RATE = 10 * MIB  # Bytes a second spent on a file that keeps being refused.
 WATCH_OPEN_NOTICE = 10 * MINUTE
+
+# Archive
+SMALLEST_ARCHIVE = 1_000_000
+PARTITION_BYTES = 4096 * MIB
+PARTITION_PRODUCTS = 100_000  # So that one is expired in a few seconds.
+ARCHIVE_PROBES = 256  # How many entries are tried for one id or name.
+ARCHIVE_STRETCHES = 1_000

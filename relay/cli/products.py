@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from relay import api
+from relay.archive.archive import whole_log
 from relay.cli.common import TIME, json_option, print_product, site_option, start_logging
 from relay.consumer import Products
 from relay.errors import RelayError
 from relay.files import replacing
-from relay.product import Product, parse_id
-from relay.queue.log import Log
+from relay.product import Product
 from relay.site.cursor import Cursor
 from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
@@ -22,18 +22,26 @@ from relay.subscriptions.parsing import load_subscription
 @click.option(
     "--since", type=TIME, default="all", help="Only what arrived since, like 10m or 2027-01-02T08:00."
 )
+@click.option("--until", type=TIME, help="Only what arrived before this time.")
 @click.option("-f", "--follow", is_flag=True, help="Go on listing products as they arrive.")
 @json_option
 @site_option
-def ls(patterns: str, since: float, follow: bool, as_json: bool) -> None:
-    """List the products in the queue, oldest first.
+def ls(patterns: str, since: float, until: float | None, follow: bool, as_json: bool) -> None:
+    """List the products in the queue and the archive, oldest first.
 
     \b
-    Example:
+    Examples:
       relay ls 'wx.*,!wx.nexrad2.*' --since 10m --follow
+      relay ls 'wx.text.* name=^SXUS' --since 2027-01-02T08:00 --until 2027-01-02T08:15
     """
+    if until is not None and follow:
+        raise RelayError("--follow never ends, and --until does. Give only one of them.")
+    if until is not None and until < since:
+        raise RelayError("--until is earlier than --since. Swap them.")
     start_logging(verbose=False)
-    cursor = Cursor(Site.existing(), load_subscription(patterns), since, with_bodies=False, follow=follow)
+    cursor = Cursor(
+        Site.existing(), load_subscription(patterns), since, until=until, with_bodies=False, follow=follow
+    )
     with Products(cursor, follow=follow) as products:
         for product in products:
             print_product(product, as_json)
@@ -42,18 +50,25 @@ def ls(patterns: str, since: float, follow: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("product_id", metavar="ID")
+@click.argument("product_id", metavar="[ID]", required=False)
+@click.option("-g", "--group", help="With --name: the group to look in.")
+@click.option("-n", "--name", help="Write the newest product of this name.")
+@click.option("--at", type=TIME, help="With --name: the newest that was created by this time.")
 @site_option
-def cat(product_id: str) -> None:
-    """Write a product from the queue to standard output.
+def cat(product_id: str | None, group: str | None, name: str | None, at: float | None) -> None:
+    """Write a product from the queue or the archive to standard output.
 
     \b
-    Example:
+    Examples:
       relay cat 3f9a0c1d5e7b2a486c1d0e9f8b7a6c5d > sweep.bin
+      relay cat -g wx.sat.g19 -n latest.nc --at 2027-01-02T08:00 > scene.nc
     """
-    if not (product := Log(Site.existing().directory).product(parse_id(product_id))):
+    start_logging(verbose=False)
+    query, log = api.query_for(product_id, group, name, at), whole_log(Site.existing().directory)
+    if not (product := log.product(query.id) if query.id else log.named(query)):
         raise RelayError(
-            f"{product_id} is not in the queue. See `relay ls`, or ask peers with `relay fetch`."
+            f"{product_id or repr(name)} is not in the queue or the archive. "
+            "See `relay ls`, or ask peers with `relay fetch`."
         )
     _write(product, None)
 

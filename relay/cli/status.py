@@ -6,8 +6,10 @@ from typing import Any
 
 import click
 
+from relay.archive.archive import Archive
 from relay.cli.common import json_option, print_json, say, site_option
 from relay.queue.log import Log
+from relay.reports import Tally
 from relay.site import control
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
@@ -45,6 +47,7 @@ def status(as_json: bool) -> None:
         "directory": str(site.directory),
         "running": answer is not None,
         "queue": Log(site.directory).summary(),
+        "archive": Archive(site.directory, Tally().report).summary(),
     } | (answer.result if answer else _STOPPED)
     if as_json:
         print_json(snapshot)
@@ -65,6 +68,9 @@ def _lines(snapshot: dict[str, Any]) -> list[str]:
     ]
     if queue["spooled"]:
         lines.append(f"Spool: {format_size(queue['spooled'])}, waiting for peers or slow consumers.")
+    if archive := snapshot["archive"]:
+        held = f"{counted(archive['products'], 'product')} in {format_size(archive['size'])}"
+        lines.append(f"Archive: {held}, going back {format_duration(time.time() - archive['oldest'])}.")
     lines += [
         f"Worker {name} is down: {worker['problem']}"
         for name, worker in snapshot["workers"].items()

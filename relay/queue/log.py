@@ -1,6 +1,7 @@
-"""The ring and the spool as one log of records, which any process can read without a lock."""
+"""The ring, the spool and any archive as one log of records, which any process can read without a lock."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from relay import limits
 from relay.errors import RelayError
 from relay.product import Buffer, Product
+from relay.queue.annex import Annex
 from relay.queue.entries import Entry, Query
 from relay.queue.history import HistoryFile
 from relay.queue.ids import SIGHTING_BYTES, read_sighting
@@ -29,10 +31,16 @@ class Found(NamedTuple):
     def held(self) -> bool:
         return self.place not in self.entry.bundle.absent
 
+    @property
+    def rank(self) -> tuple[float, bool, int]:
+        """Of several that fit a query, the highest is the answer."""
+        return self.entry.bundle.columns.created[self.place], self.held, self.record.position
+
 
 class Log:
-    def __init__(self, directory: Path, *, writable: bool = False) -> None:
+    def __init__(self, directory: Path, *, writable: bool = False, archive: Annex | None = None) -> None:
         self.directory = directory
+        self.archive = archive or Annex()
         self.ring = Ring(directory / RING_FILE, writable=writable)
         self.owed = Spool(directory / "spool" / "owed", self.ring.marker, shared=not writable)
         self.lagging = Spool(directory / "spool" / "lagging", self.ring.marker, shared=not writable)
@@ -40,10 +48,11 @@ class Log:
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
         # Parts of a record can linger below the tail, such as a header without its body.
         record = self.ring.read(position, with_body=with_body) if position >= self.ring.tail else None
-        return record or self.owed.read(position, with_body) or self.lagging.read(position, with_body)
+        record = record or self.owed.read(position, with_body) or self.lagging.read(position, with_body)
+        return record or (self.archive.read(position, with_body) if position < self.ring.tail else None)
 
     def seek(self, position: int) -> Record | None:
-        """The first record at or after a position, without its body."""
+        """The first record in the ring or the spool at or after a position, without its body."""
         # A record reaches the spool before it leaves the ring, so this order cannot miss it.
         candidates = [self.ring.seek(position)]
         if not candidates[0] or candidates[0].position > position:
@@ -51,7 +60,7 @@ class Log:
         return min(filter(None, candidates), default=None)
 
     def records(self, position: int, end: int) -> Iterator[Record]:
-        """The records that remain between two positions, without their bodies."""
+        """The records that remain in the ring or the spool between two positions, without their bodies."""
         while position < end:
             intact = self.ring.read(position, with_body=False) if position >= self.ring.tail else None
             record = intact or self.seek(position)
@@ -62,7 +71,8 @@ class Log:
 
     def position_at(self, moment: float) -> int:
         """Where to start reading for everything received at or after a time."""
-        return self.position_past(lambda record: record.latest < moment)
+        position = self.position_past(lambda record: record.latest < moment)
+        return position if position > self.ring.tail else max(position, self.archive.position_at(moment))
 
     def position_past(self, is_early: Callable[[Record], bool]) -> int:
         low, high = 0, self.ring.head
@@ -101,11 +111,10 @@ class Log:
 
     def positions_of(self, product_id: bytes) -> Iterator[int]:
         """Where a product may lie, newest first."""
-        ids = HistoryFile(self.directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES)
-        try:
-            yield from (read_sighting(value).position for value in ids.scan(product_id, self.ring.id_count))
-        finally:
-            ids.close()
+        if (self.directory / IDS_FILE).exists():
+            with closing(HistoryFile(self.directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES)) as ids:
+                yield from (read_sighting(each).position for each in ids.scan(product_id, self.ring.id_count))
+        yield from self.archive.positions_for(Query(product_id))
 
     def search(
         self, query: Query, positions: Iterable[int], allowed: Callable[[Entry], bool] = lambda _: True
@@ -126,9 +135,16 @@ class Log:
         return notice
 
     def product(self, product_id: bytes) -> Product | None:
-        if not (self.directory / IDS_FILE).exists():
-            return None
-        found = self.search(Query(product_id), self.positions_of(product_id))
+        return self._product(self.search(Query(product_id), self.positions_of(product_id)))
+
+    def named(self, query: Query) -> Product | None:
+        """The newest product of a name by a time. Only the writer has the ring's index, so this scans it."""
+        in_queue = (self.search(query, [record.position]) for record in self.records(0, self.ring.head))
+        best = max(filter(None, in_queue), key=lambda found: found.rank, default=None)
+        both = best, self.search(query, self.archive.positions_for(query))
+        return self._product(max(filter(None, both), key=lambda found: found.rank, default=None))
+
+    def _product(self, found: Found | None) -> Product | None:
         return next(self.products(found.record, found.entry, [found.place])) if found else None
 
     def summary(self) -> dict[str, Any]:
@@ -144,3 +160,4 @@ class Log:
 
     def close(self) -> None:
         self.ring.close()
+        self.archive.close()

@@ -1,9 +1,12 @@
-"""The record: the unit of the queue and the spool. It says where it belongs, and carries checksums."""
+"""The record: the unit of the queue, the spool and the archive. It has its position, and checksums."""
 
+import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -15,6 +18,9 @@ MARKER_BYTES = 8
 _GUARD = struct.Struct(f"<{MARKER_BYTES}sQ")
 _FIELDS = struct.Struct("<QIIQIIQdd")
 HEADER_BYTES = _GUARD.size + _FIELDS.size
+
+Read: TypeAlias = Callable[[int, int], bytes]
+"""Takes an offset and a length."""
 
 
 class Kind(IntEnum):
@@ -54,7 +60,12 @@ def encode_start(marker: bytes, position: int, meta: bytes, body: Buffer, *field
     return _GUARD.pack(marker, checksum(guarded)) + guarded
 
 
-def decode(read: Callable[[int, int], bytes], offset: int, with_body: bool) -> Record | None:
+def encode_again(marker: bytes, record: Record) -> tuple[bytes, bytes]:
+    """The bytes of a record that was read with its body."""
+    return encode_start(marker, record.position, record.meta, record.body, *record[4:9]), record.body
+
+
+def decode(read: Read, offset: int, with_body: bool) -> Record | None:
     """The record at an offset, or None if what is there fails its checks.
 
     It is copied before it is checked, so a writer that overtakes the reader is always noticed.
@@ -73,3 +84,24 @@ def decode(read: Callable[[int, int], bytes], offset: int, with_body: bool) -> R
     if with_body and checksum(body) != body_checksum:
         return None
     return Record._make((*fields, meta, body))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Read]:
+    with path.open("rb", buffering=0) as file:
+        yield lambda offset, length: os.pread(file.fileno(), length, offset)
+
+
+def scan(read: Read, offset: int, marker: bytes) -> Iterator[tuple[int, Record]]:
+    """The records of a file with their offsets and without their bodies, passing over damage."""
+    while True:
+        if record := decode(read, offset, with_body=False):
+            if not read(offset + record.length - 1, 1):
+                return
+            yield offset, record
+            offset += record.length
+        elif len(window := read(offset + 1, limits.CHUNK_BYTES)) >= HEADER_BYTES:
+            found = window.find(marker)
+            offset += 1 + (found if found >= 0 else len(window) - len(marker))
+        else:
+            return

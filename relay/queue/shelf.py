@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 from relay.codec.bundle import Bundle, Columns
 from relay.errors import Reason, Refusal
 from relay.product import Buffer
-from relay.queue.entries import ChunkLabel, Entry, Query
+from relay.queue.annex import Located
+from relay.queue.entries import ChunkLabel, Entry, Query, StreamKey
 from relay.queue.holds import Hold
 from relay.queue.ids import Seen, repeats, sighting_of
 from relay.queue.records import Kind, Record
 from relay.queue.store import Mark, Store
 from relay.queue.streams import Stream
 from relay.queue.writer import Queue
+from relay.ranges import Ranges
 
 
 class Shelf(Store):
@@ -88,17 +91,46 @@ class Shelf(Store):
     def position_at(self, moment: float) -> int:
         return self.queue.log.position_at(moment)
 
+    def has_stream(self, key: StreamKey) -> bool:
+        return key in self.streams or self.queue.log.archive.has_stream(self.network, key)
+
+    def archived_since(self, position: int) -> dict[StreamKey, Ranges]:
+        if position >= max(self.queue.ring.tail, self.queue.current.indexed_from):
+            return {}
+        return self.queue.log.archive.numbers_since(self.network, position)
+
+    def locate(self, key: StreamKey, start: int, end: int, newest_first: bool) -> Located | None:
+        near = super().locate(key, start, end, newest_first)
+        if near and (near.end >= end if newest_first else near.start <= start):
+            return near
+        far = self.queue.log.archive.locate(self.network, key, start, end, newest_first)
+        return (max if newest_first else min)(filter(None, (near, far)), key=attrgetter("end"), default=None)
+
+    def copies(self, key: StreamKey, found: Located) -> list[Entry]:
+        entries = super().copies(key, found)
+        # Bodies that came late outlast the bundle's first record in the queue.
+        if entries and entries[0].late and entries[0].bundle.absent:
+            far = self.queue.log.archive.locate(self.network, key, found.end - 1, found.end, False)
+            if far and far.positions[0] < found.positions[0]:
+                return super().copies(key, far) + entries
+        return entries
+
     def entry(self, position: int) -> Entry | None:
         if self._newest and self._newest[0] == position:
             return self._newest[1]
         record = self._read(position)
         if not record or not self.queue.log.is_whole(entry := Entry.load(record)):
             return None
-        key = Seen.CHUNKED, self.network, entry.bundle.group, entry.bundle.columns.digests
-        if entry.chunks and self.queue.ids.position(*key) is None:
-            # Chunks are found through the history, which an entry can outlast.
-            self.queue.ids.add_keys(*key, sighting_of(entry, position))
+        if entry.chunks:
+            self._lead_to_chunks(entry, position)
         return entry
+
+    def _lead_to_chunks(self, entry: Entry, position: int) -> None:
+        """Chunks are found through the history, where an entry can outlast its row, or a later copy."""
+        key = Seen.CHUNKED, self.network, entry.bundle.group, entry.bundle.columns.digests
+        known = self.queue.ids.position(*key)
+        if known is None or (known != position and not self.queue.log.read(known, with_body=False)):
+            self.queue.ids.add_keys(*key, sighting_of(entry, position))
 
     def _read(self, position: int) -> Record | None:
         record = self.queue.log.read(position)
@@ -132,9 +164,10 @@ class Shelf(Store):
         if not query.id:
             # By number, not by position: an older product may have arrived late.
             places = [reversed(each.positions) for key, each in self.streams.items() if key[1] == query.group]
+            places.append(log.archive.positions_for(query))
         found = max(
             filter(None, (log.search(query, positions, allowed) for positions in places)),
-            key=lambda each: (each.entry.bundle.columns.created[each.place], each.held),
+            key=lambda each: each.rank,
             default=None,
         )
         entry = found and (self.entry(found.record.position) if found.held else found.entry)

@@ -4,8 +4,8 @@ import os
 import time
 from array import array
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from relay import limits
@@ -14,10 +14,16 @@ from relay.queue import records
 from relay.queue.records import Record
 from relay.ranges import ENDLESS
 
-_NAMES = f"*T[0-9][0-9]-{'[0-9a-f]' * 16}.v1"
+SEGMENT_NAMES = f"*T[0-9][0-9]-{'[0-9a-f]' * 16}.v1"
 _SMALLEST_SEGMENT = 256 * limits.KIB
 
-_Read = Callable[[int, int], bytes]
+
+def hour_of(moment: float) -> str:
+    return time.strftime("%Y%m%dT%H", time.gmtime(moment))
+
+
+def segment_name(first: Record) -> str:
+    return f"{hour_of(first.latest)}-{first.position:016x}.v1"
 
 
 class Segment:
@@ -30,19 +36,11 @@ class Segment:
         self.size = 0
         self.positions, self._offsets = array("Q"), array("Q")
 
-    @contextmanager
-    def _reading(self) -> Iterator[_Read]:
-        with self.path.open("rb", buffering=0) as file:
-            yield lambda offset, length: os.pread(file.fileno(), length, offset)
-
     def scan(self, marker: bytes, unsynced_from: int = ENDLESS) -> int:
         """Index the records that are new to this process. Say how many damaged bytes lay between them."""
         damaged = 0
-        with suppress(FileNotFoundError), self._reading() as read:
-            while found := _next_record(read, self.size, marker):
-                offset, record = found
-                if not read(offset + record.length - 1, 1):
-                    break
+        with suppress(FileNotFoundError), records.reading(self.path) as read:
+            for offset, record in records.scan(read, self.size, marker):
                 damaged += offset - self.size
                 self.size = offset + record.length
                 if record.position < unsynced_from or records.decode(read, offset, with_body=True):
@@ -59,36 +57,25 @@ class Segment:
 
     def read(self, position: int, with_body: bool) -> Record | None:
         if position in self:
-            with suppress(FileNotFoundError), self._reading() as read:
+            with suppress(FileNotFoundError), records.reading(self.path) as read:
                 return records.decode(read, self._offsets[bisect_left(self.positions, position)], with_body)
         return None
 
     def records(self, position: int = 0) -> Iterator[Record]:
         """The records at or after a position, without their bodies."""
-        with suppress(FileNotFoundError), self._reading() as read:
+        with suppress(FileNotFoundError), records.reading(self.path) as read:
             for place in range(bisect_left(self.positions, position), len(self.positions)):
                 if record := records.decode(read, self._offsets[place], with_body=False):
                     yield record
 
     def append(self, record: Record, marker: bytes) -> None:
-        start = records.encode_start(marker, record.position, record.meta, record.body, *record[4:9])
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            write_at(descriptor, self.size, start, record.body)
+            write_at(descriptor, self.size, *records.encode_again(marker, record))
         finally:
             os.close(descriptor)
         self._index(record.position, self.size)
         self.size += record.length
-
-
-def _next_record(read: _Read, offset: int, marker: bytes) -> tuple[int, Record] | None:
-    while not (record := records.decode(read, offset, with_body=False)):
-        window = read(offset + 1, limits.CHUNK_BYTES)
-        if len(window) < records.HEADER_BYTES:
-            return None
-        found = window.find(marker)
-        offset += 1 + (found if found >= 0 else len(window) - len(marker))
-    return offset, record
 
 
 class Spool:
@@ -103,7 +90,7 @@ class Spool:
 
     def _list(self) -> None:
         known = {segment.path: segment for segment in self.segments}
-        found = (known.get(path) or Segment(path) for path in self.directory.glob(_NAMES))
+        found = (known.get(path) or Segment(path) for path in self.directory.glob(SEGMENT_NAMES))
         self.segments = sorted(found, key=lambda segment: segment.start)
 
     def recover(self, tail: int) -> int:
@@ -155,7 +142,6 @@ class Spool:
         return next((each for part in self._segments_from(position) for each in part.records(position)), None)
 
     def append(self, record: Record, segment_bytes: int) -> Segment:
-        hour = time.strftime("%Y%m%dT%H", time.gmtime(record.latest))
         segment = self.segments[self._place(record.position)] if self.segments else None
         full = min(max(segment_bytes, _SMALLEST_SEGMENT), limits.SEGMENT_BYTES)
         # A record that is spooled out of turn joins its neighbours, so that segments never overlap.
@@ -164,12 +150,12 @@ class Spool:
             or record.position < segment.start
             or (
                 record.position > (segment.positions or [segment.start])[-1]
-                and (segment.hour != hour or segment.size >= full)
+                and (segment.hour != hour_of(record.latest) or segment.size >= full)
             )
         ):
             self.directory.parent.mkdir(0o700, exist_ok=True)
             self.directory.mkdir(0o700, exist_ok=True)
-            segment = Segment(self.directory / f"{hour}-{record.position:016x}.v1")
+            segment = Segment(self.directory / segment_name(record))
             insort(self.segments, segment, key=lambda each: each.start)
             self._unsynced.update(segment.path.parents[:3])
         segment.append(record, self._marker)

@@ -8,10 +8,12 @@ from relay import limits
 from relay.codec.bundle import Bundle, Columns
 from relay.errors import Reason, Refusal
 from relay.product import Buffer, decode_name
+from relay.queue.annex import Located
 from relay.queue.entries import Entry, Query, StreamKey
 from relay.queue.holds import Hold
 from relay.queue.ids import Seen
 from relay.queue.streams import Stream
+from relay.ranges import Ranges
 from relay.words import format_size
 
 Mark: TypeAlias = tuple[int, int]
@@ -89,6 +91,24 @@ class Store(Sink):
 
     @abstractmethod
     def entry(self, position: int) -> Entry | None: ...
+
+    def has_stream(self, key: StreamKey) -> bool:
+        return key in self.streams
+
+    def archived_since(self, position: int) -> dict[StreamKey, Ranges]:
+        """The numbers that arrived at or after a position, and that `streams` may no longer list."""
+        return {}
+
+    def locate(self, key: StreamKey, start: int, end: int, newest_first: bool) -> Located | None:
+        """The first or last bundle that has some of these numbers."""
+        stream = self.streams.get(key)
+        if not stream or not (found := next(stream.bundles(start, end, newest_first=newest_first), None)):
+            return None
+        first, last, _ = found
+        return Located(first, last, [at for _, ends, at in stream.bundles(last - 1, last) if ends == last])
+
+    def copies(self, key: StreamKey, found: Located) -> list[Entry]:
+        return [entry for position in found.positions if (entry := self.entry(position))]
 
     @abstractmethod
     def chunk(self, group: str, digest: bytes, number: int) -> Buffer | None: ...

@@ -15,6 +15,7 @@ from relay.codec import cbor
 from relay.errors import Reason
 from relay.product import Buffer
 from relay.queue import records, recovery
+from relay.queue.annex import Annex
 from relay.queue.entries import ChunkLabel, Entry
 from relay.queue.history import History
 from relay.queue.holds import Hold
@@ -39,7 +40,15 @@ class _Saving(NamedTuple):
 class Queue:
     """The caller holds the site's lock, and calls `maintain` a few times a second."""
 
-    def __init__(self, directory: Path, site: bytes, capacity: int, spool_bytes: int, report: Report) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        site: bytes,
+        capacity: int,
+        spool_bytes: int,
+        report: Report,
+        archive: Annex | None = None,
+    ) -> None:
         self.site = site
         self.report = report
         self.on_append: Callable[[], None] = lambda: None
@@ -51,7 +60,7 @@ class Queue:
             self.log = parts.enter_context(
                 closing(recovery.open_log(directory, capacity, self.current, report))
             )
-            self.ring = self.log.ring
+            self.ring, self.log.archive = self.log.ring, archive or Annex()
             secret, count = self.current.secret, self.current.ids
             self.ids = Ids(History(directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES, secret, count))
             parts.enter_context(closing(self.ids.history))
@@ -87,6 +96,8 @@ class Queue:
             self.hold(b"lost", Hold("peers that were forgotten", b"", 0, own_only=True, until=until))
         if not current.clean:
             current.begin_epoch(self.ring.head, now)
+        if self.ring.tail == self.ring.head < (end := self.log.archive.end):
+            self.ring.restart_at(end, tail=end)
         current.clean, current.marker = False, self.ring.marker
         self.ring.publish_counts(self.ids.history.count, current.ordinal)
         self.checkpoint()

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import msgspec
 
 from relay import limits
+from relay.archive.policy import Policy
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
+from relay.subscriptions.patterns import Patterns, example, parse_patterns
 from relay.subscriptions.subscription import Subscription
-from relay.words import DEFAULT_PORT, format_address, format_size, parse_address, parse_size
+from relay.words import DEFAULT_PORT, format_address, format_size, parse_address, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
@@ -43,6 +45,10 @@ _EXAMPLES = {
     "networks": '[{ id = "..." }], which `relay join` does for you',
     "id": '"0123456789abcdef01234567"',
     "since": "1798761600, in Unix seconds",
+    "archive": '{ groups = "wx.*", max_age = "30d" }',
+    "groups": '"wx.*,!wx.radar.*"',
+    "max_age": '"30d"',
+    "max_size": '"2TB"',
 }
 
 T = TypeVar("T")
@@ -56,6 +62,12 @@ class _NetworkTable(msgspec.Struct, forbid_unknown_fields=True):
     seeds: list[str] = []
 
 
+class _ArchiveTable(msgspec.Struct, forbid_unknown_fields=True):
+    groups: str = "*"
+    max_age: str | None = None
+    max_size: str | int | None = None
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     listen: str = DEFAULT_LISTEN
     address: str | None = None
@@ -66,6 +78,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     discover: bool = True
     max_downstreams: Annotated[int, msgspec.Meta(ge=1)] = 2000
     rate_caps: dict[str, str | int] = {}
+    archive: _ArchiveTable | None = None
     networks: list[_NetworkTable] = []
 
 
@@ -90,6 +103,7 @@ class Config:
     rate_caps: dict[str, int]
     own: Membership
     joined: dict[bytes, Membership]
+    archive: Policy | None
 
 
 def normal_address(text: str) -> str:
@@ -162,6 +176,8 @@ def _explain(error: str) -> _Mistake:
             return _misplaced(key, network)
         if key in _NetworkTable.__struct_fields__:
             return _Mistake(key, f"{key} applies to one network. Move it below that [[networks]] line.")
+        if key in _ArchiveTable.__struct_fields__:
+            return _Mistake(key, f"{key} applies to the archive. Move it below an [archive] line.")
         near = get_close_matches(key, _EXAMPLES, 1)
         fix = f"Did you mean {near[0]}?" if near else "Remove it."
         return _Mistake(key, f"{key!r} is not a setting. {fix}", network)
@@ -196,7 +212,37 @@ def _interpret(file: _File, directory: Path) -> Config:
         {peer: _parsed("rate_caps", _rate, rate) for peer, rate in file.rate_caps.items()},
         own,
         joined,
+        _archive_policy(file.archive) if file.archive else None,
     )
+
+
+def _archive_policy(table: _ArchiveTable) -> Policy:
+    if table.max_age is None and table.max_size is None:
+        raise _Mistake("archive", 'The archive has no limit. Add max_age = "30d", max_size = "2TB" or both.')
+    return Policy(
+        _parsed("groups", _some_groups, table.groups),
+        None if table.max_age is None else _parsed("max_age", _archive_age, table.max_age),
+        None if table.max_size is None else _parsed("max_size", _archive_size, table.max_size),
+    )
+
+
+def _some_groups(text: str) -> Patterns:
+    if example((groups := parse_patterns(text),)) is None:
+        raise RelayError(f"{text!r} selects nothing. Put exclusions last, like '*,!wx.radar.*'.")
+    return groups
+
+
+def _archive_age(text: str) -> float:
+    # Read as seconds or minutes, 30 days or 8 months would empty the archive.
+    if not (age := parse_duration(text)) or re.fullmatch(r"[\d.\s]+m?\s*", text.lower()):
+        raise RelayError(f"{text!r} would delete nearly everything. Write it like 240d, 12h or 30min.")
+    return age
+
+
+def _archive_size(text: str) -> int:
+    if (size := _size(text)) < limits.SMALLEST_ARCHIVE:
+        raise RelayError(f"An archive needs at least {format_size(limits.SMALLEST_ARCHIVE)}. Give more.")
+    return size
 
 
 def _parsed(key: str, parse: Callable[[str], T], value: object, network: int | None = None) -> T:

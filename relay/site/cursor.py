@@ -1,18 +1,19 @@
-"""Reading a site's queue from another process, without a lock."""
+"""Reading a site's queue and archive from another process, without a lock."""
 
 import json
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from relay.consumer import Supply
+from relay.archive.archive import whole_log
+from relay.consumer import Products, Supply
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.queue.entries import Entry
-from relay.queue.log import RING_FILE, Log
+from relay.queue.log import RING_FILE
 from relay.queue.records import Kind, Record
 from relay.ranges import ENDLESS
 from relay.reports import log
@@ -47,6 +48,7 @@ class Cursor(Supply):
         name: str | None = None,
         with_bodies: bool = True,
         follow: bool = True,
+        until: float | None = None,
         sync: Callable[[], None] = lambda: None,
         first_position: int | None = None,
     ) -> None:
@@ -65,7 +67,7 @@ class Cursor(Supply):
         self._name = name
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
-        self._log = Log(site.directory)
+        self._log = whole_log(site.directory)
         self._ring_file = (site.directory / RING_FILE).stat()
         self._scanned = 0
         self._client: control.Client | None = None
@@ -79,6 +81,9 @@ class Cursor(Supply):
         self._place = self._saved or Place(first_position, 0, ENDLESS, -1, since)
         self._batch: tuple[Place, list[int]] | None = None
         self._end = ENDLESS if follow else self._log.ring.head
+        if until is not None:
+            self._end = self._log.position_at(until)
+        self._ahead: Iterator[Record] = iter(())
         self._report()
 
     def _load(self) -> Place | None:
@@ -97,24 +102,50 @@ class Cursor(Supply):
         return place._replace(position=later, done=0) if later < place.position + bool(place.done) else place
 
     def refill(self) -> None:
+        self.advance(self._offer)
+
+    def advance(self, take: Callable[[Record, Entry | None], bool]) -> bool:
+        """Pass each record to `take` until it says that it has enough. Say whether it did."""
         self._batch = None
         if time.monotonic() > self._reported_at + _REPORT_INTERVAL:
             self._report()
             self._check_not_replaced()
-        self._scanned = self._log.ring.head
-        for record in self._log.records(self._place.position, min(self._end, self._scanned)):
-            start = self._place
-            if record.position > start.position:
-                self._report_gap(start.ordinal, start.latest, record)
+        return self._pass_on(self._ahead, take) or self._pass_on(self._records(), take)
+
+    def _pass_on(self, records: Iterator[Record], take: Callable[[Record, Entry | None], bool]) -> bool:
+        self._ahead = iter(())  # After an exception, start again from the place.
+        for record in records:
             entry = Entry.load(record) if record.kind == Kind.ENTRY else None
-            shown = entry.shown if entry else ()
-            done = start.done if record.position == start.position else 0
-            if entry and (indexes := self._select(record, entry, done)):
-                self.unfinished.extend(self._log.products(record, entry, indexes))
-                self._batch = Place(record.position, 0, record.epoch, record.ordinal, record.latest), indexes
-            self._place = Place(record.end, 0, record.epoch, record.ordinal + len(shown), record.latest)
-            if self._batch:
-                return
+            enough = take(record, entry)
+            shown = len(entry.shown) if entry else 0
+            self._place = Place(record.end, 0, record.epoch, record.ordinal + shown, record.latest)
+            if enough:
+                self._ahead = records
+                return True
+        return False
+
+    def _records(self) -> Iterator[Record]:
+        """A record is archived before the queue lets it go, so looking there first misses none."""
+        self._scanned = self._log.ring.head
+        end = min(self._end, self._scanned)
+        for record in self._log.records(self._place.position, end):
+            if record.position > self._place.position:
+                self._report_gap(record)
+                yield from self._archived(record.position)
+            yield record
+        if self._place.position < end:
+            yield from self._archived(end)
+
+    def _archived(self, end: int) -> Iterator[Record]:
+        groups = self.subscription.groups
+        return self._log.archive.records(self._place.position, end, groups, self._with_bodies)
+
+    def _offer(self, record: Record, entry: Entry | None) -> bool:
+        done = self._place.done if record.position == self._place.position else 0
+        if entry and (indexes := self._select(record, entry, done)):
+            self.unfinished.extend(self._log.products(record, entry, indexes))
+            self._batch = Place(record.position, 0, record.epoch, record.ordinal, record.latest), indexes
+        return self._batch is not None
 
     def _check_not_replaced(self) -> None:
         path = self._site.directory / RING_FILE
@@ -133,7 +164,7 @@ class Cursor(Supply):
         indexes = [index for index in entry.shown if index >= done and index not in skipped]
         if not indexes or record.received < self._since:
             return []
-        whole = self._log.read(record.position) if self._with_bodies else record
+        whole = self._log.read(record.position) if self._with_bodies and not record.body else record
         if whole and self._log.is_whole(entry):
             entry.bundle.bodies = whole.body
             return indexes
@@ -145,13 +176,17 @@ class Cursor(Supply):
             )
         return []
 
-    def _report_gap(self, ordinal: int, since: float, following: Record) -> None:
-        if 0 <= ordinal < following.ordinal:
+    def _report_gap(self, following: Record) -> None:
+        archive, place = self._log.archive, self._place
+        if not 0 <= place.ordinal < following.ordinal:
+            return
+        if not archive.is_complete(place.position, following.position, self.subscription.groups):
             log.warning(
-                "gap: %s, received between %s and %s, left the queue before this subscription reached them",
-                counted(following.ordinal - ordinal, "product"),
-                format_time(since),
+                "gap: %s, received between %s and %s, left the queue before this subscription reached them%s",
+                counted(following.ordinal - place.ordinal, "product"),
+                format_time(place.latest),
                 format_time(following.latest),
+                "; it gets only those that were archived" * (archive.end > place.position),
             )
 
     @property
@@ -217,3 +252,9 @@ class Cursor(Supply):
         with self._lock or nullcontext():
             self._report()
             self._hang_up()
+            self._log.archive.close()
+
+
+def replay(site: Site, subscription: Subscription, since: float, until: float | None = None) -> Products:
+    """The products that were received from `since` up to `until`, from the archive and the queue alike."""
+    return Products(Cursor(site, subscription, since, until=until, follow=False), follow=False)

@@ -186,7 +186,7 @@ class Daemon:
 
 
 def _jobs(config: Config) -> list[Job]:
-    return []
+    return [Job("archive", "relay.site.archiver", takes_backlog=True)] if config.archive else []
 
 
 def _settings(config: Config, membership: Membership) -> Settings:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from relay import limits
+from relay.archive.archive import Archive
 from relay.codec.bundle import Columns
 from relay.errors import Reason, Refusal, RelayError
 from relay.product import Buffer, decode_name
@@ -31,8 +32,9 @@ class Intake:
     """A site's queue, and the networks that it can publish to. The caller holds the writer's lock."""
 
     def __init__(self, site: Site, config: Config, credentials: Credentials, report: Report) -> None:
+        archive = Archive(site.directory, report)
         self.queue = Queue(
-            site.directory, credentials.own.site, config.queue_bytes, config.spool_bytes, report
+            site.directory, credentials.own.site, config.queue_bytes, config.spool_bytes, report, archive
         )
         self.outlets: dict[bytes, Outlet] = {}
         self.forward: Callable[[Entry], None] = lambda _: None

@@ -1,0 +1,224 @@
+"""The archive's one writer: it copies records from the queue, and deletes the oldest partitions.
+
+The index is committed after the records are synced, and it alone says what the archive holds.
+
+| What a crash or an operator left        | What is done at the start                        |
+|-----------------------------------------|--------------------------------------------------|
+| A partition longer than the index says  | It is cut back, and the rest is copied again     |
+| A partition that is empty in the index  | It is deleted: it was just begun, or was expired |
+| A partition that the index doesn't list | It is indexed                                    |
+| No file for a partition                 | It is forgotten                                  |
+| A missing or damaged index              | A new one is begun, which lists no partition     |
+"""
+
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from relay import limits
+from relay.archive.index import Index, Stretch
+from relay.archive.layout import DIRECTORY, INDEX_FILE
+from relay.archive.partition import Partition, contents, marker_of
+from relay.archive.policy import Policy
+from relay.errors import RelayError
+from relay.files import sync
+from relay.queue import records
+from relay.queue.entries import Entry
+from relay.queue.log import RING_FILE, Log
+from relay.queue.records import Record
+from relay.queue.spool import SEGMENT_NAMES, Segment, hour_of, segment_name
+from relay.reports import log
+from relay.words import counted, format_size
+
+_EXPIRY_INTERVAL = 1.0
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+@contextmanager
+def keeping(site_directory: Path, policy: Policy) -> Iterator["Keeper"]:
+    directory = site_directory / DIRECTORY
+    directory.mkdir(0o700, exist_ok=True)
+    sync(site_directory)
+    path = directory / INDEX_FILE
+    if not path.exists():
+        _delete_index(path)
+    try:
+        with (
+            closing(Log(site_directory)) as queue,
+            closing(Index(path)) as index,
+            closing(Keeper(queue, index, policy)) as keeper,
+        ):
+            yield keeper
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+            raise RelayError(f"Cannot write {path}: {error}. Check its disk and its owner.") from None
+        _delete_index(path)
+        raise RelayError(f"{path} was damaged, and will be rebuilt from the partitions.") from None
+
+
+def _delete_index(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+class Keeper:
+    def __init__(self, queue: Log, index: Index, policy: Policy) -> None:
+        self.policy = policy
+        self._queue = queue
+        self._index = index
+        self._directory = queue.directory / DIRECTORY
+        self._open: tuple[Partition, BinaryIO] | None = None
+        self._expire_at = 0.0
+        self._recover()
+        self._stretch = index.last_stretch()
+        self._saved = replace(self._stretch)
+
+    @property
+    def behind(self) -> int:
+        """How many bytes of the queue it has yet to look at."""
+        return self._queue.ring.head - self._stretch.stop
+
+    def _recover(self) -> None:
+        unlisted = {path.name for path in self._directory.glob(SEGMENT_NAMES)}
+        for partition in list(self._index.partitions()):
+            path = self._directory / partition.file
+            if not partition.size or partition.file not in unlisted:
+                self._delete(partition)
+            elif path.stat().st_size > partition.size:
+                os.truncate(path, partition.size)
+            unlisted.discard(partition.file)
+        if unlisted:
+            log.info("indexing %s", counted(len(unlisted), "partition"))
+        for name in sorted(unlisted, reverse=True):
+            self._adopt(Partition(Segment(self._directory / name).start, name))
+        self._check_queue_follows()
+
+    def _adopt(self, partition: Partition) -> None:
+        for offset, record, entry in contents(self._directory / partition.file):
+            self._note(partition, offset, record, entry)
+        if partition.size:
+            self._index.save_partition(partition)
+        self._index.commit()
+
+    def _check_queue_follows(self) -> None:
+        ring = self._queue.ring
+        last = max(self._index.partitions(), key=lambda partition: partition.stop, default=None)
+        if last and ring.tail < last.stop and marker_of(self._directory / last.file) != ring.marker:
+            raise RelayError(
+                f"{self._directory} was copied from another queue, and overlaps this one. Move it away, or "
+                f"stop relayd and delete {self._queue.directory / RING_FILE} to start an empty one after it."
+            )
+
+    def take(self, record: Record, entry: Entry | None) -> bool:
+        """Look at the queue's next record. It may be one that was looked at before a crash."""
+        if record.position < self._stretch.stop:
+            return False
+        is_wanted = entry and not entry.cached and entry.bundle.group in self.policy.groups
+        is_lost = entry and is_wanted and not self._copy(record, entry)
+        if is_lost or record.ordinal != self._stretch.ordinal:
+            self._begin_stretch(record.end if is_lost else record.position)
+        elif self._stretch.patterns != self.policy.groups.text:
+            self._begin_stretch(self._stretch.stop)
+        self._stretch.stop = record.end
+        self._stretch.ordinal = record.ordinal + (len(entry.shown) if entry else 0)
+        return True
+
+    def _begin_stretch(self, start: int) -> None:
+        self._index.save_stretch(self._stretch)
+        self._stretch = Stretch(start, start, -1, self.policy.groups.text)
+
+    def _copy(self, record: Record, entry: Entry) -> bool:
+        partition, file = self._partition_for(record)
+        for position in (*entry.chunks, record.position):
+            if not (whole := self._queue.read(position)):
+                count = counted(len(entry.shown), "product")
+                log.warning("gap: %s in %s could no longer be read from the queue", count, entry.bundle.group)
+                return False
+            self._note(partition, file.tell(), whole, entry if position == record.position else None)
+            file.writelines(records.encode_again(self._queue.ring.marker, whole))
+        return True
+
+    def _note(self, partition: Partition, offset: int, record: Record, entry: Entry | None) -> None:
+        if entry:
+            self._index.add_entry(partition, offset, record, entry)
+            partition.count(offset, record, entry)
+        else:
+            self._index.add_chunk(partition, offset, record)
+
+    def _partition_for(self, record: Record) -> tuple[Partition, BinaryIO]:
+        if self._open and self._has_room(self._open[0], record):
+            return self._open
+        self.sync()
+        self.close()
+        partition = Partition(record.position, segment_name(record), latest=record.latest)
+        # Listed before it exists, or recovery would take records that were never synced for archived.
+        self._index.save_partition(partition)
+        self._index.commit()
+        self._open = partition, (self._directory / partition.file).open("wb")
+        sync(self._directory)
+        return self._open
+
+    def _has_room(self, partition: Partition, record: Record) -> bool:
+        full = min(limits.PARTITION_BYTES, (self.policy.max_bytes or 2**63) // 16)
+        return (
+            partition.size < full
+            and partition.products < limits.PARTITION_PRODUCTS
+            and hour_of(partition.latest) == hour_of(record.latest)
+        )
+
+    def sync(self) -> None:
+        """Make all that was taken durable. After any error, the keeper is only fit to be closed."""
+        if self._stretch == self._saved:
+            return
+        if self._queue.ring.synced < self._stretch.stop:
+            # Or a power cut could take records from the queue that are archived, and free their positions.
+            sync(self._queue.directory / RING_FILE)
+        if self._open:
+            partition, file = self._open
+            file.flush()
+            os.fdatasync(file.fileno())
+            self._index.save_partition(partition)
+        self._index.save_stretch(self._stretch)
+        self._index.commit()
+        self._saved = replace(self._stretch)
+
+    def expire(self) -> bool:
+        """Delete the oldest partition if the policy says so. Say whether there may be more to delete."""
+        if time.monotonic() < self._expire_at:
+            return False
+        self.sync()
+        if (oldest := next(self._index.partitions(), None)) and self._is_over_limit(oldest):
+            if self._open and self._open[0].id == oldest.id:
+                self.close()
+            self._delete(oldest)
+            self._stretch = self._index.last_stretch()
+            return True
+        if (free := shutil.disk_usage(self._directory).free) < limits.DISK_RESERVE:
+            raise RelayError(f"{self._directory} has {format_size(free)} free. Make room, or lower max_size.")
+        self._expire_at = time.monotonic() + _EXPIRY_INTERVAL
+        return False
+
+    def _is_over_limit(self, oldest: Partition) -> bool:
+        _, max_age, max_bytes = self.policy
+        is_old = max_age is not None and oldest.latest < time.time() - max_age
+        return is_old or (max_bytes is not None and self._index.total_bytes > max_bytes)
+
+    def _delete(self, partition: Partition) -> None:
+        path = self._directory / partition.file
+        self._index.empty(partition, ((record, entry) for _, record, entry in contents(path) if entry))
+        self._index.commit()
+        path.unlink(missing_ok=True)
+        sync(self._directory)
+        self._index.drop(partition)
+        self._index.commit()
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+            self._open = None

@@ -1,0 +1,20 @@
+"""What the archive's writer and its readers agree on."""
+
+from xxhash import xxh3_64_intdigest
+
+DIRECTORY = "archive"
+INDEX_FILE = "index.db"
+INDEX_VERSION = 1
+
+
+def id_key(product_id: bytes) -> int:
+    return _key(product_id)
+
+
+def name_key(group: str, name: bytes) -> int:
+    return _key(b"%b %b" % (group.encode(), name))
+
+
+def _key(text: bytes) -> int:
+    """Short, to keep the index small. Keys can collide, so what one leads to is always checked."""
+    return xxh3_64_intdigest(text) - 2**63
