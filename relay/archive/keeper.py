@@ -43,18 +43,26 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 @contextmanager
 def keeping(site_directory: Path, policy: Policy) -> Iterator["Keeper"]:
     directory = site_directory / DIRECTORY
-    directory.mkdir(0o700, exist_ok=True)
-    sync(site_directory)
     path = directory / INDEX_FILE
-    if not path.exists():
-        _delete_index(path)
     try:
+        if directory.is_symlink() and not directory.exists():
+            raise RelayError(
+                f"{directory} leads to {directory.readlink()}, which is missing. Mount or make it."
+            )
+        directory.mkdir(0o700, exist_ok=True)
+        sync(site_directory)
+        if not path.exists():
+            _delete_index(path)
+            path.touch(0o600)
         with (
             closing(Log(site_directory)) as queue,
             closing(Index(path)) as index,
             closing(Keeper(queue, index, policy)) as keeper,
         ):
             yield keeper
+    except OSError as error:
+        where = error.filename or directory
+        raise RelayError(f"Cannot write {where}: {error.strerror}. Check its disk and its owner.") from None
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
             raise RelayError(f"Cannot write {path}: {error}. Check its disk and its owner.") from None
@@ -160,7 +168,9 @@ class Keeper:
         # Listed before it exists, or recovery would take records that were never synced for archived.
         self._index.save_partition(partition)
         self._index.commit()
-        self._open = partition, (self._directory / partition.file).open("wb")
+        path = self._directory / partition.file
+        path.touch(0o600)
+        self._open = partition, path.open("wb")
         sync(self._directory)
         return self._open
 
