@@ -41,12 +41,14 @@ class StreamFlow(Flow):
         store, backwards = self._feed.store, self._terms.newest_first
         start, end = self.due.bounds[-2:] if backwards else self.due.bounds[:2]
         stream = store.streams.get(self.key)
-        found = next(stream.bundles(start, end, newest_first=backwards), None) if stream else None
+        if backwards and stream and (newest := next(stream.bundles(start, end, newest_first=True), None)):
+            # A new epoch's first bundle spans any that its origin lost in a power cut. Those must go first.
+            start = max(start, newest[0])
+        found = next(stream.bundles(start, end), None) if stream else None
         frame, lacking = None, Ranges((start, end))
         if stream and found:
             first, last, _ = found
-            start, end = (first, end) if backwards else (start, last)
-            lacking = lacking.within(start, end)
+            end, lacking = last, lacking.within(start, last)
             # Bodies that came late lie in a second record under the same seal.
             copies = [store.entry(at) for _, ends, at in stream.bundles(last - 1, last) if ends == last]
             if entries := [entry for entry in copies if entry]:

@@ -103,6 +103,9 @@ def test_an_origin_that_loses_power_starts_a_new_epoch_and_repeats_nothing(mesh)
     origin.publish("wx", [("next", b"x")])
     mesh.run(5)
     assert mesh.names(leaf) == mesh.names(origin) == ["p0", "p1", "unsynced", "next"]
+    newcomer = mesh.site("newcomer", "* newest-first", peers=["leaf"])
+    mesh.run(5)
+    assert mesh.names(newcomer) == ["next", "unsynced", "p1", "p0"] and not newcomer.refusals
     assert Reason.GAP not in leaf.refusals
 
 
