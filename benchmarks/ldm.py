@@ -20,6 +20,7 @@ from typing import NamedTuple, Self
 from xml.sax.saxutils import escape
 
 from benchmarks.namespaces import LOOPBACK, Host, has_only_loopback
+from benchmarks.page_cache import pin
 
 DEFAULT_PORT = 38800
 
@@ -208,6 +209,7 @@ class Ldm:
             self.run("pqcreate", "-s", str(self._queue_bytes), "-S", str(self._slots))
             self.queue = Queue(self.home / "ldm.pq")
             cleanup.callback(self.queue.close)
+            pin(self.home / "ldm.pq", until=cleanup)
             cleanup.callback(self.stop)
             self._cleanup = cleanup.pop_all()
         return self

@@ -9,7 +9,7 @@ import re
 import subprocess
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,12 +18,13 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 import relay
+from benchmarks.page_cache import pin
 from relay import limits
 from relay.demo.sandbox import LocalSite, Sandbox, wait_until
 from relay.demo.workload import Arrival
 from relay.errors import RelayError
 from relay.product import Product
-from relay.queue.log import Log
+from relay.queue.log import RING_FILE, Log
 
 GROUP = "idd.bench"
 WANT = "idd.*"
@@ -32,10 +33,17 @@ MB = 10**6
 _NOISE = memoryview(os.urandom(4 * limits.MIB))
 
 
+class Testbed(Sandbox):
+    def __init__(self, directory: Path, cleanup: ExitStack) -> None:
+        super().__init__(directory)
+        self.cleanup = cleanup
+
+
 @contextmanager
-def sandbox(directory: Path) -> Iterator[Sandbox]:
-    with TemporaryDirectory(dir=directory) as temporary, Sandbox(Path(temporary)) as sites:
-        yield sites
+def sandbox(directory: Path) -> Iterator[Testbed]:
+    with ExitStack() as cleanup:
+        temporary = cleanup.enter_context(TemporaryDirectory(dir=directory))
+        yield cleanup.enter_context(Testbed(Path(temporary), cleanup))
 
 
 def wrap_queue(site: LocalSite, queue_bytes: int) -> None:
@@ -47,7 +55,7 @@ def wrap_queue(site: LocalSite, queue_bytes: int) -> None:
 
 
 def add_site(
-    sites: Sandbox,
+    sites: Testbed,
     name: str,
     queue_bytes: int,
     upstreams: Iterable[LocalSite] = (),
@@ -57,6 +65,7 @@ def add_site(
     """A stopped site with a wrapped queue. All but the first join the first one's network."""
     site = sites.site(name, queue_size=str(queue_bytes), want=want, **settings)
     wrap_queue(site, queue_bytes)
+    pin(site.directory / RING_FILE, until=sites.cleanup)
     if site is not sites.sites[0]:
         site.join(sites.sites[0].invite(name, read=WANT), peers=list(upstreams))
     return site
