@@ -140,7 +140,7 @@ class Bundle:
         """Check the bodies against the header. The header's signature is the caller's business."""
         if self.absent and max(self.absent) >= self.count:
             raise Refusal(Reason.MALFORMED, f"a bundle in {self.group} omits a product that it does not list")
-        if not self.large and len(self.seal) + sum(self.columns.sizes) > 2 * limits.BUNDLE_BYTES:
+        if not self.large and len(self.seal) + sum(self.columns.sizes) > 1.25 * limits.BUNDLE_BYTES:
             raise Refusal(Reason.OVER_LIMIT, f"a bundle in {self.group} is too big")
         if len(self.bodies) != self._offsets[-1] or not self._hashes_match():
             raise Refusal(Reason.TAMPERED, f"the content of a bundle in {self.group} does not match its seal")

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Sequence
+from time import perf_counter
 
 import trio
 from trio.lowlevel import wait_readable, wait_writable
@@ -14,7 +15,7 @@ from relay.product import Buffer
 
 _RECORD_BYTES = 16 * limits.KIB
 _JOINED_BYTES = 32 * limits.KIB  # Smaller bodies are copied to share a write with their neighbours.
-_READ_BYTES = limits.MIB
+_TURN = 0.001  # How long a busy connection reads before it lets other tasks run.
 
 
 class Connection:
@@ -27,6 +28,7 @@ class Connection:
         self._socket = context.wrap_socket(plain, server_side=listening, do_handshake_on_connect=False)
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._drained = False
+        self._turn_ends = 0.0
 
     async def handshake(self) -> bytes:
         """Return the listener's certificate, if this is the dialler."""
@@ -44,11 +46,11 @@ class Connection:
         self._reader.limit = frame_limit
         if self._drained:
             await wait_readable(self._socket)
-        else:
+        elif perf_counter() > self._turn_ends:
             await trio.lowlevel.checkpoint()
+            self._turn_ends = perf_counter() + _TURN
         frames: list[Frame] = []
-        enough = self.received + _READ_BYTES
-        while not frames and self.received < enough and (count := self._fill(self._reader.space)):
+        while not frames and (count := self._fill(self._reader.space)):
             self.received += count
             frames = [Frame.decode(*frame) for frame in self._reader.filled(count)]
         return frames
