@@ -14,7 +14,7 @@ ATTRIBUTE_LENGTH = 256
 PRODUCT_BYTES = 16 * 1024 * MIB
 CHUNK_BYTES = 256 * KIB  # A product above this size is large: it travels and is stored in chunks.
 BUNDLE_PRODUCTS = 512
-BUNDLE_BYTES = 512 * KIB
+BUNDLE_BYTES = 1 * MIB
 PATH_HOPS = 64
 
 # Subscriptions
@@ -71,6 +71,7 @@ CREDIT_BYTES = 32 * MIB
 UNSENT_FRAMES = 3 * STREAMS
 MESSAGE_ITEMS = 1_000
 REDIAL_WAIT = 2.0
+STORAGE_RETRY = 2.0
 REFUSED_REDIAL_WAIT = 30.0
 
 # Routing

@@ -8,7 +8,7 @@ from logging import NullHandler, getLogger
 from random import Random
 
 from relay import limits
-from relay.codec.bundle import EPOCH_SHIFT, Columns
+from relay.codec.bundle import Columns
 from relay.errors import Reason
 from relay.peer.clock import Clock
 from relay.peer.context import Context, Settings
@@ -17,6 +17,7 @@ from relay.peer.messages import State
 from relay.peer.node import Node
 from relay.product import Buffer, chunk_hash, content_digest, large_digest
 from relay.queue.entries import Entry
+from relay.queue.streams import first_number
 from relay.trust.keys import Key
 from relay.trust.network import Network
 from relay.trust.passes import Pass
@@ -193,7 +194,7 @@ class Site:
         for number, chunk in enumerate(_chunks(bodies[0]) if chunks else ()):
             self.store.put_chunk(columns, number, chunk)
         following = self.store.stream((self.own.site, group)).next
-        first = max(following, self.store.epoch << EPOCH_SHIFT)
+        first = first_number(following, self.store.epoch)
         bundle = node.context.network.seal(
             columns, b"" if chunks else b"".join(bodies), first, following and first - following, self._wall()
         )

@@ -4,6 +4,7 @@ import click
 
 from relay.cli.common import DURATION, TIME, json_option, network_option, print_json, say, site_option
 from relay.errors import RelayError
+from relay.queue.log import Log
 from relay.site import control, setup
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
@@ -105,9 +106,12 @@ def join(invitation: str, want: str | None, since: float | None) -> None:
         loaded.check_readable(load_subscription(want).groups)
     if not site.config_file.exists():
         setup.create_site(site, loaded.ticket.name)
+    first_network = len(load_credentials(site).passes) == 1
     member = setup.join(site, loaded, want, since)
     start = "" if _tell_daemon(site) else " Start relayd to connect."
     say(f"Joined {member.network_name} as {member.name}, until {format_time(member.expires)}.{start}")
+    if first_network and Log(site.directory).ring.ordinal:
+        say(f"Earlier inserts do not go to {member.network_name}. Insert them again if they should.")
 
 
 @click.command()

@@ -13,6 +13,7 @@ from relay.peer.presence import Directory
 from relay.words import is_loopback
 
 _FIRST_REDIAL = 0.05
+_PASSING = {Reason.SILENT, Reason.LEAVING, Reason.REDUNDANT}
 _LASTING = {Reason.STRANGER, Reason.REVOKED, Reason.EXPIRED, Reason.IMPOSTOR, Reason.VERSION, Reason.FULL}
 
 
@@ -47,6 +48,8 @@ class AddressBook:
         wait = min(_FIRST_REDIAL * 2 ** min(target.failures, 16), limits.REDIAL_WAIT)
         if target.refused:
             target.shunned_at, wait = now, limits.REFUSED_REDIAL_WAIT
+        elif reason and reason not in _PASSING:
+            wait = limits.REDIAL_WAIT  # The link may well open again, only to end the same way.
         elif target.failures or reason is Reason.SILENT:
             target.shunned_at = now
             if target.failures < 2:

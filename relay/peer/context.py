@@ -1,12 +1,14 @@
 """What the parts of a node share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from logging import Logger
 from random import Random
 
 from relay import limits
 from relay.codec.bundle import Bundle
+from relay.errors import Reason, Refusal
 from relay.peer.clock import Clock
 from relay.peer.link import Link
 from relay.queue.entries import Entry
@@ -63,6 +65,16 @@ class Context:
         if self.network.learn(member):
             self.sink.remember("pass", member.id, member.chain, promptly=True)
 
+    @contextmanager
+    def reporting_failure(self, then: Callable[[], None]) -> Iterator[None]:
+        """For storing that a timer may set off, where there is no link to blame or to close."""
+        try:
+            yield
+        except (OSError, Refusal) as error:
+            refusal = error if isinstance(error, Refusal) else disk_refusal(error)
+            self.report(refusal.reason, refusal.detail, 1)
+            then()
+
     def stamped(self, path: bytes) -> bytes:
         """A path with this site on its end. A full one loses its oldest relay, never its origin."""
         if len(path) >= STAMP_BYTES * limits.PATH_HOPS:
@@ -74,3 +86,7 @@ class Context:
         path = self.stamped(path)
         via = [origin.name, *map(self.name_of, split_path(path)[1:])]
         return Entry(bundle, self.network.id, origin.site, path, via)
+
+
+def disk_refusal(error: OSError) -> Refusal:
+    return Refusal(Reason.DISK, f"cannot store products: {error.strerror or error}")

@@ -102,15 +102,12 @@ class Fetcher:
             query = Query(match.entry.bundle.id(match.place), match.entry.bundle.group)
         errand.fetch = messages.Fetch(errand.fetch.request, query, hops)
         for link in sorted(self.context.links.values(), key=lambda link: link.round_trip):
-            if (
-                link.is_site
-                and link is not errand.asker
-                and (not query.group or link.peer.may_read(query.group) or link.peer.may_publish(query.group))
-            ):
-                if link.peer.stamp in followed:
-                    errand.untried.appendleft((link, hops))
-                elif hops:
-                    errand.untried.append((link, hops - 1))
+            if not link.is_site or link is errand.asker:
+                continue
+            if link.peer.stamp in followed:
+                errand.untried.appendleft((link, hops))
+            elif hops and (not query.group or link.peer.may_read(query.group)):
+                errand.untried.append((link, hops - 1))
         self._errands[errand.fetch.request] = errand
         self.advance(errand)
 
@@ -157,8 +154,7 @@ class Fetcher:
         if bundle.large:
             self._assemble(errand, match, source, whole=not message.early)
         else:
-            context.sink.commit(match.entry)
-            self._finish(errand, match)
+            self._cache(errand, match)
 
     def _assemble(self, errand: _Errand, match: Match, source: Source, *, whole: bool) -> None:
         bundle, asker = match.entry.bundle, errand.asker
@@ -174,12 +170,16 @@ class Fetcher:
 
     def _check_arrival(self, errand: _Errand, match: Match, assembly: Assembly) -> None:
         if self._assembler.confirm_whole(assembly):
-            self.context.sink.commit(match.entry)
-            self._finish(errand, match)
+            self._cache(errand, match)
         elif assembly.holders and self.context.clock.now < assembly.progress_at + limits.FETCH_WAIT:
             errand.alarm.set(1.0)
         else:
             self._finish(errand, None)
+
+    def _cache(self, errand: _Errand, match: Match) -> None:
+        with self.context.reporting_failure(then=lambda: self._finish(errand, None)):
+            self.context.sink.commit(match.entry)
+            self._finish(errand, match)
 
     def _finish(self, errand: _Errand, match: Match | None) -> None:
         del self._errands[errand.fetch.request]

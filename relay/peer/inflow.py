@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Collection
+from functools import partial
 from typing import Protocol
 
 from relay import limits
+from relay.codec.bundle import Bundle
 from relay.errors import Reason
 from relay.peer.asking import Asking
 from relay.peer.assembly import Assembler, Assembly
@@ -92,6 +94,19 @@ class Inflow:
                 if source.link.supplies(self.key):
                     self.asking.note_offer(source, numbers)
 
+    def awaits(self, bundle: Bundle) -> bool:
+        """Whether a bundle is the next in order, with none waiting."""
+        return not self._waiting and not self.expected.overlaps(self._stream.next, bundle.start)
+
+    def passed(self, bundle: Bundle, source: Source) -> None:
+        """The awaited bundle went straight in. While its link has more to send, one review serves many."""
+        self.expected.remove(bundle.start, bundle.end)
+        self.asking.progress_at = self._context.clock.now
+        if self.expected and self.expected.start in self.asking.asked.get(source, ()):
+            self._alarm.set(_RECHECK)
+        else:
+            self.review()
+
     def accept(self, parcel: Parcel) -> None:
         bundle, source = parcel.bundle, parcel.source
         self.asking.progress_at = self._context.clock.now
@@ -139,8 +154,13 @@ class Inflow:
         self._waiting.remove(parcel)
         self._weigh(-parcel.weight)
         self.in_hand.remove(parcel.bundle.start, parcel.bundle.end)
-        if parcel.assembly:
-            self._host.assembler.release(parcel.assembly, self.review)
+        self._release(parcel)
+
+    def _release(self, parcel: Parcel) -> None:
+        """Parcels share an assembly when large content returns to its name."""
+        assembly, parcel.assembly = parcel.assembly, None
+        if assembly and not any(other.assembly is assembly for other in self._waiting):
+            self._host.assembler.release(assembly, self.review)
 
     def refuse(self, source: Source, numbers: Ranges) -> None:
         self.asking.withdraw(source, numbers)
@@ -157,8 +177,9 @@ class Inflow:
     def review(self) -> None:
         """Commit what can be, and see that the rest is on its way."""
         self._attend_to_parcels()
-        self._give_up()
-        self._commit_ready()
+        with self._context.reporting_failure(then=partial(self._alarm.set, limits.STORAGE_RETRY)):
+            self._give_up()
+            self._commit_ready()
         needed = self.expected - self.in_hand
         self.asking.trim(self.expected, needed)
         if not self.is_done:
@@ -196,8 +217,8 @@ class Inflow:
             elif assembly.holders.get(source) != assembly.all:
                 assembler.add_holder(assembly, source, assembly.all)
         if assembly.refusers.issuperset(holders) and not assembly.is_whole:
-            assembler.release(assembly, self.review)
-            parcel.assembly, parcel.bundle = None, parcel.bundle.without([0])
+            self._release(parcel)
+            parcel.bundle = parcel.bundle.without([0])
             self.in_hand.remove(number, number + 1)
 
     def _commit_ready(self) -> None:
@@ -234,10 +255,10 @@ class Inflow:
         if (left := self._orphaned_at + self._hole_wait(self._orphaned_at) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
-        self._orphaned_at = None
-        self.expected -= orphans
         if count := count_products(orphans - self._stream.missed):
             self._report_gap(orphans, count)
+        self._orphaned_at = None
+        self.expected -= orphans
 
     def _hole_wait(self, since: float) -> float:
         host, lacks_bodies = self._host, self._waiting and self._waiting[0].bundle.absent

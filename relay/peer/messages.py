@@ -97,6 +97,8 @@ class Subscribe(Message, tag=11):
     """How far back to start if `resume` is of no use. An age, since clocks may disagree."""
     rate: Count
     """Bytes a second, or 0 for no cap."""
+    resuming: bool = False
+    """It has been caught up before, so it must also be told of what has left the queue since."""
 
 
 class Offer(Record):

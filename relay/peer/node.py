@@ -7,7 +7,7 @@ from typing import Any
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.peer import messages
-from relay.peer.context import Context, Settings
+from relay.peer.context import Context, Settings, disk_refusal
 from relay.peer.dialling import Dial, Dialler
 from relay.peer.fetching import Fetcher
 from relay.peer.handshake import Handshake
@@ -88,7 +88,7 @@ class Node:
         except Refusal as refusal:
             self.close(link, refusal)
         except OSError as error:
-            self.close(link, Refusal(Reason.DISK, f"cannot store products: {error.strerror or error}"))
+            self.close(link, disk_refusal(error))
 
     def _dispatch(self, link: Link, frame: Frame) -> None:
         message = frame.message

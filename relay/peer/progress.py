@@ -15,43 +15,54 @@ from relay.queue.store import Mark
 
 
 class Progress:
+    """Without a mark, a peer is asked for all since the floor: the time from which this was wanted."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._marks = context.sink.recall("mark")
         since = context.settings.since
         first = context.clock.wall - limits.NEWCOMER_BACKLOG if since is None else since
-        self._floor, self._caught_up_at = context.sink.recall("progress").get(b"", (first, 0.0))
-        if since is not None and since < self._floor:
-            self._floor, self._caught_up_at = since, 0.0
-            for site in self._marks:
-                context.sink.remember("mark", site, None)
-            self._marks = {}
+        saved = context.sink.recall("progress").get(b"", (first, first, 0.0, b""))
+        self._began, self._floor, self._caught_up_at, self._wanted = saved
+        if since is not None and since < self._began:
+            self._began, self._floor, self._caught_up_at, self._wanted = since, since, 0.0, b""
+        self.note_subscription()
+
+    def note_subscription(self) -> None:
+        """Marks are of no use for another subscription, or other rights, than they were reached with."""
+        context = self._context
+        texts = [context.settings.subscription.text, *(each.text for each in context.network.own.read)]
+        wanted = blake3("\0".join(texts).encode()).digest(8)
+        if wanted != self._wanted:
+            # Groups that are new to it start an hour back, not at the beginning.
+            self._wanted, self._floor = wanted, max(self._floor, self._caught_up_at - limits.NEWCOMER_BACKLOG)
+            while self._marks:
+                context.sink.remember("mark", self._marks.popitem()[0], None)
         self._save()
 
     def subscription_for(self, link: Link) -> messages.Subscribe:
         context = self._context
-        wanted, mark = self._marks.get(link.peer.site, (None, None))
-        since = max(self._floor, self._caught_up_at - limits.NEWCOMER_BACKLOG)
+        mark = self._marks.get(link.peer.site)
+        # Any further back, and streams that have been forgotten here could be taken for new.
+        since = max(self._floor, self._caught_up_at - limits.STREAM_MEMORY / 2)
+        # The handshake took longer than this message will, so the peer errs on the early side.
+        transit = min(context.clock.now - link.opened_at, limits.SILENCE)
         return messages.Subscribe(
             context.settings.subscription.text,
-            tuple(mark) if wanted == self._wanted() else None,
-            max(0.0, context.clock.wall - since),
+            mark and tuple(mark),
+            max(0.0, context.clock.wall - since) + transit,
             context.rate_cap(link),
+            resuming=bool(self._caught_up_at),
         )
 
     def reached(self, link: Link, mark: Mark) -> None:
-        sink, site = self._context.sink, link.peer.site
-        self._marks[site] = self._wanted(), mark
+        sink = self._context.sink
+        self._marks[link.peer.site] = mark
         self._caught_up_at = self._context.clock.wall
-        sink.remember("mark", site, self._marks[site])
+        sink.remember("mark", link.peer.site, mark)
         self._save()
         sink.when_durable(partial(link.send, messages.Ack(mark)))
 
     def _save(self) -> None:
-        self._context.sink.remember("progress", b"", (self._floor, self._caught_up_at))
-
-    def _wanted(self) -> bytes:
-        """A mark is of no use for a subscription, or rights, other than those it was reached with."""
-        return blake3(
-            self._context.network.own.id + self._context.settings.subscription.text.encode()
-        ).digest(8)
+        progress = self._began, self._floor, self._caught_up_at, self._wanted
+        self._context.sink.remember("progress", b"", progress)

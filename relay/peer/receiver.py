@@ -63,6 +63,7 @@ class Receiver:
         for source in self.suppliers:
             self._withdraw_all(source)
         self._forget_unwanted()
+        self._progress.note_subscription()
         for source in self.suppliers:
             self._subscribe(source)
 
@@ -149,8 +150,10 @@ class Receiver:
             return
         self.routing.delivered(source, key, inflow.asking.leader(bundle.first) if inflow else None)
         follows = not stream or stream.next in (0, bundle.start)
-        if follows and not inflow and not (bundle.absent or bundle.large):
+        if follows and not (bundle.absent or bundle.large) and (not inflow or inflow.awaits(bundle)):
             self.commit(parcel)
+            if inflow:
+                inflow.passed(bundle, source)
             return
         inflow = self._inflow(key, terms)
         try:

@@ -72,14 +72,20 @@ class Sender:
         feed.generation = self._generation = self._generation + 1
         feed.outbox.rate_cap = min(filter(None, (message.rate, self._context.rate_cap(link))), default=0)
         resumed = store.position_of(message.resume) if message.resume else None
-        start = store.position_at(self._context.clock.wall - message.age) if resumed is None else resumed
+        since = self._context.clock.wall - message.age
+        start = store.position_at(since) if resumed is None else resumed
         backlog: dict[StreamKey, Ranges] = {}
-        needs_from = start
+        needs_from = store.mark[1]
         for key, stream in store.streams.items():
             position = min(start, self._owed_from(key)) if link.is_site else start
-            if stream.last >= position and link.terms(key[1]):
-                backlog[key] = stream.since(position, including_lost=resumed is not None)
-                needs_from = min(needs_from, position)
+            numbers = stream.since(position)
+            if resumed is not None:
+                numbers |= stream.lost(began=stream.born >= start, grew=stream.last >= start)
+            elif message.resuming:
+                numbers |= stream.lost(began=stream.born_at >= since, grew=stream.touched >= since)
+            if numbers and link.terms(key[1]):
+                backlog[key] = numbers
+                needs_from = min(needs_from, max(position, stream.born))
         for note in self._notes(link, subscription):
             link.send(messages.Note(note))
         self._hold(link, subscription, needs_from)

@@ -48,8 +48,9 @@ class Hold:
 def owed_from(holds: Iterable[Hold], network: bytes, group: str) -> int:
     """From which position no other site has what this one published to a group, though one wants it."""
     takers = [hold for hold in holds if hold.is_site and hold.wants(network, group)]
-    whole = [hold for hold in takers if reaches(hold.unfiltered, group)]
-    return max((hold.position for hold in whole or takers), default=ENDLESS)
+    whole = [hold.position for hold in takers if reaches(hold.unfiltered, group)]
+    # Sites that filter may each want a different part, so then all of them must have had theirs.
+    return max(whole) if whole else min((hold.position for hold in takers), default=ENDLESS)
 
 
 def lagging_from(holds: Iterable[Hold], network: bytes, group: str, own: bool, now: float) -> int:

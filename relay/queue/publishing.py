@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from relay.codec.bundle import EPOCH_SHIFT, Columns, id_at, ids_at
+from relay.codec.bundle import Columns, id_at, ids_at
 from relay.product import Buffer, repeat_id
 from relay.queue.ids import Seen
 from relay.queue.names import Last
 from relay.queue.shelf import Shelf
+from relay.queue.streams import first_number
 
 
 class Verdict(NamedTuple):
@@ -71,7 +72,7 @@ def without_duplicates(columns: Columns, bodies: Buffer, verdict: Verdict) -> tu
 def next_numbers(shelf: Shelf, group: str) -> tuple[int, int]:
     """The first number for this site's next bundle in a group, and how many numbers that skips."""
     following = shelf.stream((shelf.queue.site, group)).next
-    first = max(following, shelf.queue.current.epoch << EPOCH_SHIFT)
+    first = first_number(following, shelf.queue.current.epoch)
     return first, first - following if following else 0
 
 

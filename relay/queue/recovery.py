@@ -51,10 +51,13 @@ class Checkpoint(Struct):
     indexed_from: int = 0
 
     def begin_epoch(self, head: int, now: float) -> None:
-        """After a crash, positions and product numbers that others have seen may be used again."""
+        """Positions and numbers that others have seen may be used again: after a crash, or from a backup."""
+        second = min(int(now) - _FIRST_EPOCH, 2**30)
+        if self.clean and 0 <= self.epoch - second <= 1:
+            return  # A run of quick inserts must not push the epoch ahead of the clock.
         ended = [*self.past_epochs, (self.epoch, head)][-limits.EPOCHS :]
         self.past_epochs = [(epoch, min(end, head)) for epoch, end in ended]
-        self.epoch = max(self.epoch + 1, min(int(now) - _FIRST_EPOCH, 2**30))
+        self.epoch = max(self.epoch + 1, second)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from relay.codec.bundle import EPOCH_SHIFT
 from relay.queue.entries import Entry, StreamKey
 from relay.ranges import Ranges
 
+_COUNT = (1 << EPOCH_SHIFT) - 1
 _column = partial(array, "Q")
 
 
@@ -26,6 +27,7 @@ class Stream:
     created: float = 0.0
     """When the product before `next` was made."""
     touched: float = 0.0
+    born_at: float = 0.0
     born: int = -1
     """The position of its first record. Then come those of the last, and the last that was out of order."""
     last: int = -1
@@ -38,7 +40,7 @@ class Stream:
         settled = entry.settled
         self.seen |= settled
         self.missed -= settled
-        self.touched = now
+        self.touched, self.born_at = now, self.born_at or now
         if entry.bundle.end > self.next:
             self.next, self.created = entry.bundle.end, entry.bundle.columns.created[-1]
         while len(self.seen) > limits.STREAM_RANGES:
@@ -77,28 +79,34 @@ class Stream:
         for place in reversed(range(low, high)) if newest_first else range(low, high):
             yield self.starts[place], self.ends[place], self.positions[place]
 
-    def since(self, position: int, *, including_lost: bool) -> Ranges:
-        """The numbers that arrived at or after a position.
-
-        With `including_lost`, a stream that began after it also counts what has left the queue since.
-        """
+    def since(self, position: int) -> Ranges:
+        """The numbers from the first that is held at or after a position."""
         if self.last < position:
             return Ranges()
-        if including_lost and self.born >= position:
-            return Ranges(self.seen.bounds)
         if self.last_late < position:
             place = bisect_left(self.positions, position)
         else:
             place = next(
                 (i for i, each in enumerate(self.positions) if each >= position), len(self.positions)
             )
-        if place < len(self.positions):
-            return self.seen.within(self.starts[place], self.next)
-        return self.seen.within(self.next - including_lost, self.next)
+        return self.seen.within(self.starts[place], self.next) if place < len(self.positions) else Ranges()
+
+    def lost(self, *, began: bool, grew: bool) -> Ranges:
+        """Numbers by which a peer can count what it missed, if the stream began or grew while it was away."""
+        return Ranges(self.seen.bounds) if began else self.seen.within(self.next - grew, self.next)
 
     def dump(self) -> list[Any]:
         numbers = [list(self.seen.bounds), list(self.missed.bounds), self.next]
-        return [*self.key, self.serial, *numbers, self.created, self.touched, self.born, self.last]
+        return [
+            *self.key,
+            self.serial,
+            *numbers,
+            self.created,
+            self.touched,
+            self.born_at,
+            self.born,
+            self.last,
+        ]
 
     @classmethod
     def load(cls, dumped: list[Any]) -> "Stream":
@@ -110,6 +118,12 @@ def fact_key(key: StreamKey) -> bytes:
     return key[0] + key[1].encode()
 
 
+def first_number(following: int, epoch: int) -> int:
+    """The count runs on from one epoch into the next, so that a gap across them can still be counted."""
+    return max(following, epoch << EPOCH_SHIFT | following & _COUNT)
+
+
 def count_products(numbers: Ranges) -> int:
-    """How many products the numbers are known to stand for. Where an epoch ended is not known."""
-    return sum(end - max(start, end >> EPOCH_SHIFT << EPOCH_SHIFT) for start, end in numbers)
+    """How many products the numbers stand for. An origin that lost its state counts from 0 again."""
+    counts = ((start & _COUNT, end & _COUNT) for start, end in numbers)
+    return sum(end - start if end >= start else end for start, end in counts)

@@ -94,8 +94,7 @@ class Queue:
         if not current.marker and self.ring.head:
             until = now + limits.DAY
             self.hold(b"lost", Hold("peers that were forgotten", b"", 0, own_only=True, until=until))
-        if not current.clean:
-            current.begin_epoch(self.ring.head, now)
+        current.begin_epoch(self.ring.head, now)
         if self.ring.tail == self.ring.head < (end := self.log.archive.end):
             self.ring.restart_at(end, tail=end)
         current.clean, current.marker = False, self.ring.marker

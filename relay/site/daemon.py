@@ -92,7 +92,7 @@ class Daemon:
 
     async def run(self, listeners: list[socket.socket], control_socket: socket.socket) -> None:
         credentials = self._intake.credentials
-        tls = listener_context(credentials.key, self._site.directory / "tls.pem")
+        tls = listener_context(credentials.key)
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
                 self._driver = Driver(nursery)

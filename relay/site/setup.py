@@ -96,6 +96,9 @@ def join(site: Site, invitation: Invitation, want: str | None, since: float | No
         with config.editing_config(site) as document:
             table = _table_of(document, member)
             table["seeds"] = list(dict.fromkeys([*table.get("seeds", []), *invitation.addresses]))
+            if len(credentials.passes) == 1 and not credentials.invited and document.get("peers"):
+                # Its own network has no members, so peers that were added first were meant for this one.
+                table["peers"] = list(document.pop("peers"))
             if want is not None:
                 table["want"] = str(Path(want).absolute()) if is_file(want) else want
             if since is not None:

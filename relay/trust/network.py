@@ -51,11 +51,11 @@ class Network:
 
     def check_standing(self, member: Pass, moment: float) -> None:
         if self.is_revoked(member):
-            raise Refusal(Reason.REVOKED, f"the pass of {member.name} was revoked; invite it again")
+            raise Refusal(Reason.REVOKED, f"the pass of {member.name} was revoked; it must join anew")
         if member.expires < moment:
             raise Refusal(
                 Reason.EXPIRED,
-                f"the pass of {member.name} expired at {format_time(member.expires)}; invite it again",
+                f"the pass of {member.name} expired at {format_time(member.expires)}; it must join anew",
             )
 
     def revoke(self, target: Pass) -> bytes | None:

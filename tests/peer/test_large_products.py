@@ -2,6 +2,7 @@ import pytest
 
 from relay import limits
 from relay.errors import Reason
+from relay.peer.messages import Fetch
 from relay.queue.entries import Query
 
 MB = 1_000_000
@@ -128,3 +129,11 @@ def test_a_fetch_goes_around_a_frozen_peer(mesh):
     mesh.freeze(near)
     assert fetch(mesh, leaf, Query(origin.store.log[-1].entry.bundle.id(0))).held
     assert mesh.timeline.now < 3
+
+
+def test_a_fetch_does_not_tell_a_name_to_a_peer_that_may_only_publish(mesh):
+    hub = mesh.site("hub")
+    mesh.site("sensor", peers=["hub"], rights={"read": "other", "publish": "secret"})
+    mesh.run(1)
+    assert mesh.peers_of(hub) and fetch(mesh, hub, Query(group="secret", name=b"plan")) is None
+    assert not mesh.sent(Fetch)

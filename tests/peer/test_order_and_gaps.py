@@ -1,5 +1,7 @@
+import errno
 from dataclasses import replace
 
+from relay import limits
 from relay.errors import Reason
 from relay.peer.messages import Push, Want
 
@@ -121,3 +123,31 @@ def test_a_site_that_has_lost_its_peers_does_not_give_up_on_a_hole(mesh):
     origin.start()
     mesh.run(5)
     assert mesh.names(leaf) == ["first", "large", "last"] and Reason.GAP not in leaf.refusals
+
+
+def test_a_full_disk_only_delays_products_that_waited_behind_a_hole(mesh, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    origin = mesh.site("origin")
+    leaf = mesh.site("leaf", peers=["origin"])
+    names = mesh.stream(origin, "wx", 2, every=1, prefix="before")
+    drop_one_push(mesh, "origin")
+    with monkeypatch.context() as full:
+        full.setattr(leaf.store, "commit", fail)
+        names += mesh.stream(origin, "wx", 3, prefix="after")
+        mesh.run(5)
+    mesh.run(10)
+    assert mesh.names(leaf) == names and leaf.refusals[Reason.DISK]
+
+
+def test_a_narrow_peer_does_not_shorten_what_a_new_source_is_asked_for(mesh, monkeypatch):
+    monkeypatch.setattr(limits, "NEWCOMER_BACKLOG", 2)
+    origin = mesh.site("origin")
+    mesh.site("narrow", "other", peers=["origin"])
+    leaf = mesh.site("leaf", peers=["narrow"])
+    names = mesh.stream(origin, "wx", 3, every=1)
+    mesh.stream(origin, "other", 10, every=1)
+    leaf.node.reconfigure(replace(leaf.node.context.settings, pinned=("origin:7388",)))
+    mesh.run(3)
+    assert mesh.names(leaf, "wx") == names

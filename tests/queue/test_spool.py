@@ -266,3 +266,10 @@ def test_a_full_disk_refuses_inserts_and_loses_none_that_were_acknowledged(open_
     assert open_bench(bench.crashed()).contents() == numbered(names)
     names += bench.fill(50, len(names))
     assert bench.contents() == numbered(names)
+
+
+def test_sites_that_filter_are_each_owed_their_part(bench):
+    bench.peer("away", away=True, unfiltered="none")
+    bench.peer("quick", position=10**9, unfiltered="none")
+    bench.fill(50)
+    assert bench.spooled()

@@ -25,7 +25,7 @@ def test_bundles_are_found_by_number(order, start, count):
 
 @given(arrivals, st.integers(0, 13))
 def test_since_covers_all_that_arrived_from_a_position(order, position):
-    numbers = indexed(order).since(position, including_lost=False)
+    numbers = indexed(order).since(position)
     assert all(numbers.covers(10 * n, 10 * n + 10) for n in order[position:])
     assert bool(numbers) == (position < 12)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -27,7 +28,7 @@ class Sender:
     ) -> None:
         """`on_failure` gets no reason if the file was one of several, since it may be another's."""
         self._receipts: list[Receipt] = []
-        self._connect = lambda: Publisher(site, network=network, on_receipt=self._receipts.append)
+        self._connect = partial(Publisher, site, network=network, on_receipt=self._receipts.append)
         self._publisher = self._connect()
         self._ledger = ledger
         self._on_receipts = on_receipts
