@@ -112,7 +112,7 @@ class Feed:
     def on_want(self, message: messages.Want) -> None:
         key, numbers = (message.origin, message.group), read_ranges(message.numbers)
         terms = self.link.terms(message.group)
-        if not terms or key not in self.store.streams:
+        if not terms or not self.store.has_stream(key):
             self.link.send_numbers(messages.Lack, key, numbers)
             return
         flow = self._flow(key, terms, Priority.BACKLOG if self._openings else Priority.LIVE)

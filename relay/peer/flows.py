@@ -40,18 +40,14 @@ class StreamFlow(Flow):
     def next(self, channel: int) -> Frame | None:
         store, backwards = self._feed.store, self._terms.newest_first
         start, end = self.due.bounds[-2:] if backwards else self.due.bounds[:2]
-        stream = store.streams.get(self.key)
-        if backwards and stream and (newest := next(stream.bundles(start, end, newest_first=True), None)):
+        if backwards and (newest := store.locate(self.key, start, end, newest_first=True)):
             # A new epoch's first bundle spans any that its origin lost in a power cut. Those must go first.
-            start = max(start, newest[0])
-        found = next(stream.bundles(start, end), None) if stream else None
+            start = max(start, newest.start)
         frame, lacking = None, Ranges((start, end))
-        if stream and found:
+        if found := store.locate(self.key, start, end, newest_first=False):
             first, last, _ = found
             end, lacking = last, lacking.within(start, last)
-            # Bodies that came late lie in a second record under the same seal.
-            copies = [store.entry(at) for _, ends, at in stream.bundles(last - 1, last) if ends == last]
-            if entries := [entry for entry in copies if entry]:
+            if entries := store.copies(self.key, found):
                 bundle = reduce(Bundle.merged, (entry.bundle for entry in entries))
                 frame = self._feed.frame(bundle, entries[0].path, self._terms, channel)
             if frame:

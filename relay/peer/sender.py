@@ -86,6 +86,9 @@ class Sender:
             if numbers and link.terms(key[1]):
                 backlog[key] = numbers
                 needs_from = min(needs_from, max(position, stream.born))
+        for key, numbers in store.archived_since(start).items():
+            if link.terms(key[1]):
+                backlog[key] = numbers | backlog.get(key, Ranges())
         for note in self._notes(link, subscription):
             link.send(messages.Note(note))
         self._hold(link, subscription, needs_from)

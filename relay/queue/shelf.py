@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
+from relay import limits
 from relay.codec.bundle import Bundle, Columns
 from relay.errors import Reason, Refusal
 from relay.product import Buffer
@@ -101,7 +102,9 @@ class Shelf(Store):
 
     def locate(self, key: StreamKey, start: int, end: int, newest_first: bool) -> Located | None:
         near = super().locate(key, start, end, newest_first)
-        if near and (near.end >= end if newest_first else near.start <= start):
+        # A new epoch's first bundle spans any that its origin lost, which may be archived.
+        is_first = near and near.start <= start and near.end - start <= limits.BUNDLE_PRODUCTS
+        if near and (near.end >= end if newest_first else is_first):
             return near
         far = self.queue.log.archive.locate(self.network, key, start, end, newest_first)
         return (max if newest_first else min)(filter(None, (near, far)), key=attrgetter("end"), default=None)

@@ -101,6 +101,22 @@ def test_a_reader_fetches_only_within_its_rights(keeper):
         relay.fetch(group="kept.secret", name="secret", invitation=invitation)
 
 
+def test_a_reader_catches_up_from_the_archive_within_its_rights(keeper):
+    invitation = str(keeper.invite("reader", read="kept.a"))
+    products = relay.subscribe("*", invitation=invitation, since="all", follow=False)
+    assert [(product.name, product.data) for product in products] == keeper.all
+
+
+def test_a_new_site_catches_up_from_the_archive(keeper, sandbox):
+    site = sandbox.site("newcomer")
+    site.join(keeper.invite("newcomer", read="kept.*"), "kept.*")
+    site.start()
+    wait_until(lambda: site.count() == len(keeper.all) + 1, "it to catch up")
+    assert held(site, "kept.a") == keeper.all
+    assert held(site, "kept.secret") == list(keeper.secret.items())
+    assert not site.status()["gaps"]
+
+
 def test_each_product_is_archived_once_whatever_is_killed(sandbox):
     site = sandbox.site("site", queue_size="2MB", archive=ARCHIVE)
     site.start()

@@ -28,6 +28,16 @@ def test_a_stream_is_served_across_the_join_in_either_direction(desk):
     assert served(desk.bench.shelf, newest_first=True) == names[::-1]
 
 
+def test_what_an_origin_lost_is_served_before_the_bundle_that_spans_it(desk):
+    names = desk.bench.fill(2, own=False)
+    desk.keep()
+    desk.turn_the_queue()
+    entry = desk.bench.entry(("new epoch", b""))
+    entry.bundle = THERE.seal(entry.bundle.columns, b"", 2**32, 2**32 - 2, 0.0)
+    desk.bench.shelf.commit(entry)
+    assert served(desk.bench.shelf) == [*names, "new epoch"]
+
+
 def test_a_forgotten_stream_is_offered_from_a_time_and_only_to_its_network(desk, clock):
     desk.bench.fill(2, own=False)
     clock.now += 10
