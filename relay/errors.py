@@ -26,6 +26,7 @@ class Reason(StrEnum):
     DAMAGED = "damaged"
     DISK = "disk"
     SPOOL_FULL = "spool-full"
+    ACTION = "action"
 
 
 class RelayError(Exception):

@@ -143,3 +143,27 @@ PARTITION_BYTES = 4096 * MIB
 PARTITION_PRODUCTS = 100_000  # So that one is expired in a few seconds.
 ARCHIVE_PROBES = 256  # How many entries are tried for one id or name.
 ARCHIVE_STRETCHES = 1_000
+
+# Actions
+ACTION_BATCH_PRODUCTS = 8_192  # What is waiting is acted on together, so that each file is opened once.
+ACTION_BATCH_BYTES = 8 * MIB
+ACTION_MEMORY = 32 * MIB  # After taking this much, whatever still waits moves to the backlog on disk.
+ACTION_PAGE = 256
+BUSY_DESTINATIONS = 128  # Beyond this, only a rule that has none gets one.
+BUSY_DESTINATIONS_PER_RULE = 32
+IDLE_DECODERS = 192
+ENDING_DECODERS = 64
+DECODER_IDLE = 6 * HOUR
+DECODER_STALL = 5 * MINUTE  # A decoder that reads nothing for this long is killed.
+COMMAND_TIME = 1 * HOUR  # So is a command or a function that takes this long over one product.
+PIPE_BYTES = 1 * MIB
+PIPE_PRODUCTS = 4_096
+RETRY_PAUSES = (0.1, 1.0, 4.0, 15.0)
+ACTION_STOP_WAIT = 0.3
+BACKLOG_BYTES = 10_000 * MIB
+FAILURES = 100_000
+FAILURE_BYTES = 2_000 * MIB
+STATUS_RULES = 2_000
+UNMATCHED_NAMES = 10
+CHECKED_DIRECTORIES = 10_000
+SCOUR_INTERVAL = 10 * MINUTE

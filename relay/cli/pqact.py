@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from relay.cli import actions
 from relay.cli.common import TIME, json_option, print_json, say
 from relay.errors import RelayError
 from relay.words import counted, printable
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
 
 @click.group()
 def pqact() -> None:
-    """Check and try the rules in a pqact.conf.
+    """Check, try, watch and replay the rules in a pqact.conf.
 
     \b
     Example:
       relay pqact check etc/pqact.conf
     """
+
+
+for _command in (actions.status, actions.failures, actions.retry, actions.replay):
+    pqact.add_command(_command)
 
 
 @pqact.command()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from relay.archive.archive import Archive
+from relay.cli.actions import status_lines
 from relay.cli.common import json_option, print_json, say, site_option
 from relay.queue.log import Log
 from relay.reports import Tally
@@ -76,6 +77,8 @@ def _lines(snapshot: dict[str, Any]) -> list[str]:
         for name, worker in snapshot["workers"].items()
         if worker["problem"]
     ]
+    if "rules" in (actions := snapshot["workers"].get("actions", {})):
+        lines += status_lines(actions)
     for network in snapshot["networks"]:
         down = f"; down: {', '.join(network['sites_down'])}" if network["sites_down"] else ""
         lines.append(f"Network {network['name']}: {counted(network['sites_up'], 'site')} up{down}.")
@@ -106,12 +109,13 @@ def _peer(peer: dict[str, Any]) -> list[str]:
 @click.command()
 @site_option
 def reload() -> None:
-    """Apply changes to relay.toml and subscription files.
+    """Apply changes to relay.toml, subscription files and rules.
 
     \b
     Example:
       relay reload
     """
     site = Site.existing()
-    load_config(site)
+    if actions := load_config(site).actions:
+        actions.check()
     say("Reloaded." if control.ask(site, control.Reload()) else "The config is valid. relayd is not running.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -17,6 +18,7 @@ from relay import limits
 from relay.archive.policy import Policy
 from relay.errors import RelayError
 from relay.files import replacing
+from relay.pqact.setup import Setup
 from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns, example, parse_patterns
@@ -49,6 +51,10 @@ _EXAMPLES = {
     "groups": '"wx.*,!wx.radar.*"',
     "max_age": '"30d"',
     "max_size": '"2TB"',
+    "actions": '{ pqact = ["pqact.conf"] }',
+    "pqact": '["pqact.conf"]',
+    "scour": '["scour.conf"]',
+    "directory": '"/data/ldm"',
 }
 
 T = TypeVar("T")
@@ -68,6 +74,12 @@ class _ArchiveTable(msgspec.Struct, forbid_unknown_fields=True):
     max_size: str | int | None = None
 
 
+class _ActionsTable(msgspec.Struct, forbid_unknown_fields=True):
+    pqact: str | list[str] = []
+    scour: str | list[str] = []
+    directory: str = "data"
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     listen: str = DEFAULT_LISTEN
     address: str | None = None
@@ -79,6 +91,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     max_downstreams: Annotated[int, msgspec.Meta(ge=1)] = 2000
     rate_caps: dict[str, str | int] = {}
     archive: _ArchiveTable | None = None
+    actions: _ActionsTable | None = None
     networks: list[_NetworkTable] = []
 
 
@@ -104,6 +117,7 @@ class Config:
     own: Membership
     joined: dict[bytes, Membership]
     archive: Policy | None
+    actions: Setup | None
 
 
 def normal_address(text: str) -> str:
@@ -178,6 +192,8 @@ def _explain(error: str) -> _Mistake:
             return _Mistake(key, f"{key} applies to one network. Move it below that [[networks]] line.")
         if key in _ArchiveTable.__struct_fields__:
             return _Mistake(key, f"{key} applies to the archive. Move it below an [archive] line.")
+        if key in _ActionsTable.__struct_fields__:
+            return _Mistake(key, f"{key} applies to actions. Move it below an [actions] line.")
         near = get_close_matches(key, _EXAMPLES, 1)
         fix = f"Did you mean {near[0]}?" if near else "Remove it."
         return _Mistake(key, f"{key!r} is not a setting. {fix}", network)
@@ -213,7 +229,17 @@ def _interpret(file: _File, directory: Path) -> Config:
         own,
         joined,
         _archive_policy(file.archive) if file.archive else None,
+        _actions(file.actions, directory) if file.actions else None,
     )
+
+
+def _actions(table: _ActionsTable, directory: Path) -> Setup:
+    def paths(typed: str | list[str]) -> tuple[Path, ...]:
+        return tuple(directory / expanduser(each) for each in ([typed] if isinstance(typed, str) else typed))
+
+    if not (table.pqact or table.scour):
+        raise _Mistake("actions", 'There are no rules to run. Add pqact = ["pqact.conf"].')
+    return Setup(paths(table.pqact), directory / expanduser(table.directory), paths(table.scour))
 
 
 def _archive_policy(table: _ArchiveTable) -> Policy:

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -51,9 +52,11 @@ class Cursor(Supply):
         until: float | None = None,
         sync: Callable[[], None] = lambda: None,
         first_position: int | None = None,
+        in_background: bool = False,
     ) -> None:
         """With a `name` it is durable. `sync` is then called before each new place is saved, and must make
-        durable what was done with every product that has been taken off `unfinished`.
+        durable what was done with every product that has been taken off `unfinished`. With
+        `in_background`, both happen in another thread, and reading goes on meanwhile.
         """
         if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
@@ -84,7 +87,10 @@ class Cursor(Supply):
         if until is not None:
             self._end = self._log.position_at(until)
         self._ahead: Iterator[Record] = iter(())
+        self._saver: ThreadPoolExecutor | None = None
+        self._saving: Future[None] | None = None
         self._report()
+        self._saver = ThreadPoolExecutor(1) if in_background else None
 
     def _load(self) -> Place | None:
         if not self._file or not self._file.exists():
@@ -232,7 +238,12 @@ class Cursor(Supply):
         self._client, self._waking = None, False
 
     def _report(self) -> None:
-        self._save(self._place)
+        if not self._saver:
+            self._save(self._place)
+        elif not self._saving or self._saving.done():
+            if self._saving:
+                self._saving.result()
+            self._saving = self._saver.submit(self._save, self._place)
         self._tell(read=None)
         self._reported_at = time.monotonic()
 
@@ -250,6 +261,11 @@ class Cursor(Supply):
             start, indexes = self._batch
             self._place = start._replace(done=indexes[-len(self.unfinished)])
         with self._lock or nullcontext():
+            if self._saver:
+                self._saver.shutdown()
+                self._saver = None
+            if self._saving:
+                self._saving.result()
             self._report()
             self._hang_up()
             self._log.archive.close()

@@ -186,7 +186,8 @@ class Daemon:
 
 
 def _jobs(config: Config) -> list[Job]:
-    return [Job("archive", "relay.site.archiver", takes_backlog=True)] if config.archive else []
+    jobs = [Job("archive", "relay.site.archiver", takes_backlog=True)] if config.archive else []
+    return [*jobs, Job("actions", "relay.site.actions")] if config.actions else jobs
 
 
 def _settings(config: Config, membership: Membership) -> Settings:

@@ -55,10 +55,20 @@ class Worker:
         signal.signal(signal.SIGTERM, self._stop)
         threading.Thread(target=self._attend, daemon=True).start()
 
-    def cursor(self, subscription: Subscription, sync: Callable[[], None]) -> Cursor:
+    def cursor(
+        self, subscription: Subscription, sync: Callable[[], None], *, in_background: bool = False
+    ) -> Cursor:
         """Its durable place in the queue. The spool keeps what lies beyond, however long it is down."""
         name = CURSOR_PREFIX + self.name
-        return Cursor(self.site, subscription, 0.0, name=name, sync=sync, first_position=self._position)
+        return Cursor(
+            self.site,
+            subscription,
+            0.0,
+            name=name,
+            sync=sync,
+            first_position=self._position,
+            in_background=in_background,
+        )
 
     def take_reload(self) -> bool:
         """Whether there has been a reload since it last asked."""

@@ -1,0 +1,212 @@
+"""The `relay pqact` commands that concern running rules: status, failures, retry and replay."""
+
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from relay.cli.common import TIME, json_option, print_json, say, site_option, start_logging
+from relay.errors import RelayError
+from relay.words import counted, format_duration, format_time, printable
+
+if TYPE_CHECKING:
+    from relay.pqact.backlog import Backlog
+
+_MOST_RULES_SHOWN = 20
+
+_reader_option = click.option(
+    "--reader",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Not the site's rules, but those of the `relay read` that ran in DIR, or with --to DIR.",
+)
+
+
+def status_lines(status: dict[str, Any], *, every_rule: bool = False) -> Iterator[str]:
+    yield (
+        f"Actions: {counted(status['rule_count'], 'rule')}, {counted(status['products'], 'product')} seen, "
+        f"{status['waiting']:,} waiting, lag {format_duration(status['lag'])}."
+    )
+    yield from (f"  {error}" for error in status["errors"])
+    rules = status["rules"]
+    if len(rules) > _MOST_RULES_SHOWN and not every_rule:
+        rules = sorted(rules, key=lambda rule: (rule["waiting"], rule["failed"], rule["count"]), reverse=True)
+        rules = rules[:_MOST_RULES_SHOWN]
+    for rule in rules:
+        yield f"  {Path(rule['file']).name}:{rule['line']}  {rule['action']}  {_progress(rule)}"
+        if rule["problem"]:
+            yield f"    {rule['problem']}"
+    if len(rules) < len(status["rules"]):
+        yield "  `relay pqact status` shows the other rules."
+    if status["failed"]:
+        yield f"  {counted(status['failed'], 'failure')}. See `relay pqact failures`."
+    if status["unmatched"]:
+        yield f"  No rule took {counted(status['unmatched'], 'product')}. The latest:"
+        yield from (f"    {each['group']}  {each['name']}" for each in status["last_unmatched"])
+
+
+def _progress(rule: dict[str, Any]) -> str:
+    if not rule["count"]:
+        return "no match yet"
+    troubles = "".join(f"  {rule[kind]:,} {kind}" for kind in ("waiting", "failed", "lost") if rule[kind])
+    return (
+        f"{counted(rule['count'], 'product')}  lag {format_duration(rule['lag'])}{troubles}  "
+        f"last {format_duration(time.time() - rule['last_match'])} ago: {rule['last_name']}"
+    )
+
+
+def _backlog(reader: Path | None) -> "closing[Backlog]":
+    from relay.pqact.backlog import BACKLOG_FILE, Backlog
+    from relay.pqact.setup import STATE_NAME
+    from relay.reader.folder import STATE_DIRECTORY
+    from relay.site.directory import Site
+
+    state = (reader / STATE_DIRECTORY if reader else Site.existing().directory) / STATE_NAME
+    if not (state / BACKLOG_FILE).exists():
+        fix = "Give the directory that holds .relay" if reader else "Add an [actions] table to relay.toml"
+        raise RelayError(f"No rules have run in {reader or state.parent}. {fix}.")
+    return closing(Backlog(state))
+
+
+@click.command()
+@_reader_option
+@json_option
+@site_option
+def status(reader: Path | None, as_json: bool) -> None:
+    """Show every rule's count, lag and last match, and the products that no rule took.
+
+    \b
+    Example:
+      relay pqact status
+    """
+    from relay.pqact.backlog import STATUS_NOTE
+    from relay.site import control
+    from relay.site.directory import Site
+
+    answer = None if reader else control.ask(Site.existing(), control.Status())
+    snapshot = answer.result["workers"].get("actions", {}) if answer else {}
+    if "rules" not in snapshot:
+        with _backlog(reader) as backlog:
+            snapshot = backlog.recall(STATUS_NOTE)
+    if not snapshot:
+        raise RelayError("The rules have not started yet. See the log for why.")
+    if as_json:
+        print_json(snapshot)
+    else:
+        click.echo("\n".join(map(printable, status_lines(snapshot, every_rule=True))))
+
+
+@click.command()
+@_reader_option
+@json_option
+@site_option
+def failures(reader: Path | None, as_json: bool) -> None:
+    """List the actions that failed every try. Their products are kept for `relay pqact retry`.
+
+    \b
+    Example:
+      relay pqact failures
+    """
+    with _backlog(reader) as backlog:
+        if not _print_failures(backlog, as_json):
+            say("There are no failures.")
+
+
+def _print_failures(backlog: "Backlog", as_json: bool) -> int:
+    count = 0
+    for job, moment, error in backlog.failures():
+        step, product, count = job.step, job.product, count + 1
+        if as_json:
+            rule = {"file": step.file, "line": step.line, "action": step.action, "args": job.args}
+            about = {"id": product.id, "group": product.group, "name": product.name}
+            print_json({"number": job.row, "time": moment, **about, **rule, "error": error})
+        else:
+            click.echo(printable(f"{job.row}  {format_time(moment)}  {product.group}  {product.name}"))
+            click.echo(printable(f"  {step}: {shlex.join([step.action, *job.args])}"))
+            click.echo(f"  {error}")
+    return count
+
+
+@click.command()
+@click.argument("numbers", nargs=-1, type=int)
+@click.option("--forget", is_flag=True, help="Take them off the list without trying again.")
+@_reader_option
+@site_option
+def retry(numbers: tuple[int, ...], forget: bool, reader: Path | None) -> None:
+    """Try failed actions again: those with these NUMBERS in `relay pqact failures`, or all.
+
+    \b
+    Examples:
+      relay pqact retry
+      relay pqact retry 17 18 --forget
+    """
+    with _backlog(reader) as backlog:
+        count = backlog.settle_failures(numbers, retry=not forget)
+        if count < len(set(numbers)):
+            raise RelayError("Not all of those are failures. Take the numbers from `relay pqact failures`.")
+        backlog.commit()
+    outcome = "forgotten" if forget else "will be tried again, as soon as the rules are running"
+    say(f"{counted(count, 'failure')} {outcome}.")
+
+
+@click.command()
+@click.argument("patterns", default="*")
+@click.option("--since", type=TIME, required=True, help="From this time of receipt, like 2h or all.")
+@click.option("--until", type=TIME, help="Up to this time. Default: now.")
+@click.option(
+    "--pqact",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="These rules, from the current directory. Default: the site's, from its data directory.",
+)
+@json_option
+@site_option
+def replay(patterns: str, since: float, until: float | None, files: tuple[Path, ...], as_json: bool) -> None:
+    """Run the products of a time range, from the queue and the archive, through the rules again.
+
+    Files are appended to again, but -overwrite never puts an older product in place of a newer one.
+    Failures are listed, and make the exit status 1.
+
+    \b
+    Example:
+      relay pqact replay 'idd.nexrad3.*' --since 2027-01-02T06:00 --until 2027-01-02T08:00
+    """
+    from tempfile import TemporaryDirectory
+
+    from relay.pqact.engine import Engine
+    from relay.pqact.running import run
+    from relay.pqact.setup import Setup
+    from relay.pqact.signals import Signals
+    from relay.site.config import load_config
+    from relay.site.cursor import Cursor
+    from relay.site.directory import Site
+    from relay.subscriptions.parsing import load_subscription
+
+    start_logging(verbose=False)
+    site, subscription = Site.existing(), load_subscription(patterns)
+    if not (setup := Setup(files, Path.cwd()) if files else load_config(site).actions):
+        raise RelayError(f"{site.config_file} names no rules. Give --pqact FILE.")
+    if until is not None and until < since:
+        raise RelayError("--until is before --since. Swap them.")
+    signals = Signals()
+    with (
+        TemporaryDirectory(prefix="replay-", dir=site.directory) as state,
+        Engine(setup, Path(state), replaying=True) as engine,
+    ):
+        cursor = Cursor(site, subscription, since, until=until, follow=False)
+        run(engine, cursor, signals, lambda: setup, follow=False)
+        engine.sync()
+        failed, done = _print_failures(engine.backlog, as_json), engine.status()
+    failed += sum(rule["lost"] for rule in done["rules"])
+    say(
+        f"Replayed {counted(done['products'], 'product')}: {done['unmatched']:,} taken by no rule, "
+        f"{counted(failed, 'failure')}."
+    )
+    sys.exit(128 + signals.stopped_by if signals.stopped_by else bool(failed))

@@ -1,0 +1,219 @@
+"""Jobs that wait for a slow destination or have failed, with their products, so that the cursor can go on."""
+
+import json
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from enum import StrEnum
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlite_utils import Database, Migrations
+
+from relay import files, limits
+from relay.errors import RelayError
+from relay.pqact.caller import dump_header, load_header
+from relay.pqact.jobs import Job, Step
+from relay.pqact.rules import Action
+from relay.product import decode_name, encode_name
+
+BACKLOG_FILE = "actions.db"
+STATUS_NOTE = "status"
+
+_OVERHEAD = 500
+_migrations = Migrations("actions")
+
+
+class State(StrEnum):
+    PARKED = "parked"
+    """Nothing is working on its destination yet."""
+    QUEUED = "queued"
+    FAILED = "failed"
+    AGAIN = "again"
+    """It failed, and someone has asked for another try."""
+
+
+@_migrations()
+def _create(database: Database) -> None:
+    for statement in (
+        """create table jobs (id integer primary key autoincrement, state text, rule text, destination blob,
+        received real, size integer, job text, failed real, error text)""",
+        "create index by_rule on jobs (state, rule)",
+        "create index by_destination on jobs (destination, state)",
+        "create table pieces (job integer references jobs on delete cascade, data blob)",
+        "create index by_job on pieces (job)",
+        "create table notes (name text primary key, value text)",
+    ):
+        database.execute(statement)
+
+
+class Backlog:
+    """Changes last once `commit` is called. One thread at a time may use it."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / BACKLOG_FILE
+        try:
+            self._database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
+            if not self._one("pragma page_count"):
+                self._run("pragma auto_vacuum = full")
+            for setting in ("journal_mode = wal", "synchronous = normal", "foreign_keys = on"):
+                self._run(f"pragma {setting}")
+            self._run(f"pragma journal_size_limit = {limits.ACTION_MEMORY}")
+            _migrations.apply(Database(self._database, execute_plugins=False))
+        except sqlite3.DatabaseError as error:
+            raise RelayError(
+                f"Cannot use {self._path}: {error}. Make room, or if it is damaged, delete it."
+            ) from None
+        self.counts: Counter[str] = Counter()
+        """How many jobs of each rule are waiting here."""
+        self._sizes: Counter[str] = Counter()
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._database.execute(statement, values)
+
+    def _one(self, query: str, *values: object) -> Any:
+        row = self._run(query, *values).fetchone()
+        return row and row[0]
+
+    def resume(self) -> set[str]:
+        """Take over what an earlier run left waiting, and return the rules concerned."""
+        self._run("update jobs set state = ? where state = ?", State.PARKED, State.QUEUED)
+        query = "select rule, count(*), sum(size) from jobs where state = ? group by rule"
+        for rule, count, size in self._run(query, State.PARKED):
+            self.counts[rule], self._sizes[rule] = count, size
+        self.commit()
+        return set(self.counts)
+
+    def has_room(self, rule: str) -> bool:
+        """Once it is full, only the rules with less than an even share may add to it."""
+        sizes = self._sizes
+        return sizes.total() < limits.BACKLOG_BYTES or sizes[rule] < limits.BACKLOG_BYTES / (len(+sizes) + 1)
+
+    def add(self, job: Job, destination: str, state: State) -> None:
+        """The job then reads its product from here. Raises RelayError if that has left the queue."""
+        product, header = job.product, dump_header(job.product)
+        text = json.dumps([msgspec.to_builtins(job.step), job.args, header, job.replayed])
+        row = self._run(
+            "insert into jobs (state, rule, destination, received, size, job) values (?, ?, ?, ?, ?, ?)",
+            *(state, job.step.rule, encode_name(destination), product.received, _size(job), text),
+        ).lastrowid
+        assert row
+        try:
+            for piece in product.chunks() if job.step.action is not Action.EXEC else ():
+                self._run("insert into pieces values (?, ?)", row, piece)
+        except RelayError:
+            self._run("delete from jobs where id = ?", row)
+            raise
+        job.row, job.product = row, load_header(header, partial(self._pieces, row))
+        self._count(job, +1)
+
+    def _count(self, job: Job, sign: int) -> None:
+        self.counts[job.step.rule] += sign
+        self._sizes[job.step.rule] += sign * _size(job)
+
+    def _pieces(self, row: int) -> Iterator[bytes]:
+        for (piece,) in self._run("select rowid from pieces where job = ? order by rowid", row).fetchall():
+            yield self._one("select data from pieces where rowid = ?", piece)
+
+    def _job(self, row: int, text: str) -> Job:
+        step, args, header, replayed = json.loads(text)
+        product = load_header(header, partial(self._pieces, row))
+        return Job(_step(json.dumps(step)), tuple(args), product, replayed, row)
+
+    def _jobs(self, condition: str, *values: object) -> list[Job]:
+        query = f"select id, job from jobs where {condition} order by id limit {limits.ACTION_PAGE}"
+        return [self._job(*row) for row in self._run(query, *values).fetchall()]
+
+    def page(self, destination: str, after: int) -> list[Job]:
+        return self._jobs(
+            "destination = ? and state = ? and id > ?", encode_name(destination), State.QUEUED, after
+        )
+
+    def is_parked(self, destination: str) -> bool:
+        query = "select 1 from jobs where destination = ? and state = ?"
+        return bool(self._one(query, encode_name(destination), State.PARKED))
+
+    def unpark(self, rule: str) -> str | None:
+        """Queue the jobs of the rule's longest parked destination, and return that."""
+        query = "select destination from jobs where state = ? and rule = ? order by id limit 1"
+        if (destination := self._one(query, State.PARKED, rule)) is None:
+            return None
+        change = "update jobs set state = ? where destination = ? and state = ?"
+        self._run(change, State.QUEUED, destination, State.PARKED)
+        return decode_name(destination)
+
+    def remove(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if job.row:
+                self._run("delete from jobs where id = ?", job.row)
+                self._count(job, -1)
+
+    def fail(self, job: Job, error: str) -> None:
+        change = "update jobs set state = ?, failed = ?, error = ? where id = ?"
+        self._run(change, State.FAILED, time.time(), error, job.row)
+        self._count(job, -1)
+
+    def oldest(self, rule: str) -> float | None:
+        """When the rule's longest waiting product was received."""
+        query = "select received from jobs where state = ? and rule = ? order by id limit 1"
+        return min(
+            filter(None, (self._one(query, each, rule) for each in (State.PARKED, State.QUEUED))),
+            default=None,
+        )
+
+    def failure_counts(self) -> dict[str, int]:
+        return dict(self._run("select rule, count(*) from jobs where state = ? group by rule", State.FAILED))
+
+    def failures(self) -> Iterator[tuple[Job, float, str]]:
+        query = "select id, job, failed, error from jobs where state = ? order by id"
+        for row, text, failed, error in self._run(query, State.FAILED):
+            yield self._job(row, text), failed, error
+
+    def settle_failures(self, rows: Sequence[int], *, retry: bool) -> int:
+        """Ask for another try of these failures or forget them. No rows means all. Returns how many."""
+        change = f"update jobs set state = '{State.AGAIN}'" if retry else "delete from jobs"
+        chosen = " and id in (select value from json_each(?2))" if rows else " and ?2 = '[]'"
+        return self._run(f"{change} where state = ?1{chosen}", State.FAILED, json.dumps(rows)).rowcount
+
+    def asked_again(self) -> list[Job]:
+        return self._jobs("state = ?", State.AGAIN)
+
+    def forget(self, row: int) -> None:
+        self._run("delete from jobs where id = ?", row)
+
+    def trim_failures(self) -> int:
+        """Forget the oldest failures beyond the ceilings, and return how many."""
+        newest_first = """select id, count(*) over later as count, sum(size) over later as size
+            from jobs where state = ? window later as (order by id desc)"""
+        change = f"delete from jobs where id in (select id from ({newest_first}) where count > ? or size > ?)"
+        return self._run(change, State.FAILED, limits.FAILURES, limits.FAILURE_BYTES).rowcount
+
+    def recall(self, name: str) -> Any:
+        return json.loads(self._one("select value from notes where name = ?", name) or "null")
+
+    def note(self, name: str, value: object) -> None:
+        self._run("replace into notes values (?, ?)", name, json.dumps(value))
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def sync(self) -> None:
+        """Make what is committed survive a power cut. Any thread may call this at any time."""
+        with suppress(FileNotFoundError):
+            files.sync(f"{self._path}-wal")
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _size(job: Job) -> int:
+    return _OVERHEAD + (job.step.action is not Action.EXEC) * job.product.size
+
+
+@lru_cache(limits.STATUS_RULES)
+def _step(text: str) -> Step:
+    return msgspec.convert(json.loads(text), Step)

@@ -1,0 +1,104 @@
+"""Child processes, with pipes that never block."""
+
+import fcntl
+import os
+import select
+import signal
+import subprocess
+import sys
+import termios
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from relay import limits
+from relay.pqact.jobs import Failure
+from relay.product import Buffer
+
+
+class Child:
+    def __init__(self, command: Sequence[str], directory: str, *, answers: bool) -> None:
+        self.written = 0
+        self._grown = False
+        try:
+            self._process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if answers else None,
+                cwd=directory,
+                process_group=0,
+            )
+        except OSError as error:
+            raise Failure(
+                f"Cannot run {command[0]}: {error.strerror}. Check its path, its rights and PATH."
+            ) from None
+        assert self._process.stdin
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self._ended = os.pidfd_open(self._process.pid)
+        for pipe in filter(None, (self._input, self._output)):
+            os.set_blocking(pipe.fileno(), False)
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    @property
+    def ending(self) -> str:
+        status = self.status or 0
+        return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+
+    @property
+    def is_open(self) -> bool:
+        return not self._input.closed
+
+    def write(self, data: Buffer) -> int:
+        """How much the pipe took. Raises BrokenPipeError if the child has closed it."""
+        count = self._input.write(data) or 0
+        self.written += count
+        if count < len(data) and not self._grown:
+            # A user's pipes share an allowance of memory, so only those that fill up are enlarged.
+            self._grown = True
+            with suppress(OSError):
+                fcntl.fcntl(self._input, fcntl.F_SETPIPE_SZ, limits.PIPE_BYTES)
+        return count
+
+    def consumed(self) -> int:
+        """How many bytes it has read, even if it has since died."""
+        return self.written - int.from_bytes(
+            fcntl.ioctl(self._input, termios.FIONREAD, bytes(4)), sys.byteorder
+        )
+
+    def take_back(self) -> bytes:
+        """Empty the pipe of what it has not read."""
+        descriptor = os.open(f"/proc/self/fd/{self._input.fileno()}", os.O_RDONLY | os.O_NONBLOCK)
+        with open(descriptor, "rb", buffering=0) as pipe:
+            unread = pipe.read(limits.PIPE_BYTES) or b""
+        self.written -= len(unread)
+        return unread
+
+    def answers(self) -> bytes:
+        return (self._output and self._output.read(limits.PIPE_BYTES)) or b""
+
+    def events(self, *, writing: bool) -> Iterator[tuple[int, int]]:
+        yield self._ended, select.POLLIN
+        if writing:
+            yield self._input.fileno(), select.POLLOUT
+        if self._output:
+            yield self._output.fileno(), select.POLLIN
+
+    def close_input(self) -> None:
+        self._input.close()
+
+    def kill(self) -> None:
+        if self.status is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def release(self) -> None:
+        """Close its descriptors. If it is still running, it sees the end of its input."""
+        self._input.close()
+        if self._output:
+            self._output.close()
+        if self._ended >= 0:
+            os.close(self._ended)
+            self._ended = -1

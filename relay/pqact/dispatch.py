@@ -1,0 +1,91 @@
+"""Sharing a bounded number of lanes between the rules. Jobs that get none are parked in the backlog."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from relay import limits
+from relay.pqact.actions import ACTIONS, Store
+from relay.pqact.backlog import State
+from relay.pqact.jobs import Job
+from relay.pqact.lanes import FAILURES, Lane, Workshop
+
+
+class Dispatcher:
+    def __init__(self, shop: Workshop) -> None:
+        self.lanes: dict[str, Lane] = {}
+        self._shop = shop
+        self._lanes_of: Counter[str] = Counter()
+        self._parked = shop.backlog.resume()
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.lanes or self._parked)
+
+    def dispatch(self, destination: str, jobs: list[Job]) -> None:
+        """Write to a store at once if nothing is ahead. Everything else waits for `advance`."""
+        action, rule = ACTIONS[jobs[0].step.action], jobs[0].step.rule
+        lane = self.lanes.get(destination)
+        parked = not lane and bool(self._parked) and self._shop.backlog.is_parked(destination)
+        if is_store := isinstance(action, Store):
+            try:
+                if not (lane or parked):
+                    return action.write(jobs, self._shop.files)
+            except FAILURES:
+                pass  # Its lane tries again, one job at a time, and says what is wrong.
+        if not (lane or parked or rule in self._parked) and self._has_room(rule):
+            lane = self._open(destination, rule, stored=False)
+        if not lane:
+            return self._park(destination, jobs)
+        lane.add(jobs)
+        # The journal is about to call these products filed.
+        return lane.save() if is_store else None
+
+    def _park(self, destination: str, jobs: list[Job]) -> None:
+        for job in jobs:
+            if self._shop.save(job, destination, State.PARKED):
+                self._parked.add(job.step.rule)
+
+    def _has_room(self, rule: str) -> bool:
+        held = self._lanes_of[rule]
+        return not held or (
+            held < limits.BUSY_DESTINATIONS_PER_RULE and len(self.lanes) < limits.BUSY_DESTINATIONS
+        )
+
+    def _open(self, destination: str, rule: str, *, stored: bool) -> Lane:
+        self._lanes_of[rule] += 1
+        lane = self.lanes[destination] = Lane(destination, rule, self._shop, stored=stored)
+        return lane
+
+    def advance(self, now: float) -> None:
+        self._shop.decoders.reap(now)
+        for lane in list(self.lanes.values()):
+            lane.advance(now)
+            if lane.is_empty:
+                del self.lanes[lane.destination]
+                self._lanes_of[lane.rule] -= 1
+        for rule in list(self._parked):
+            while rule in self._parked and self._has_room(rule):
+                if (destination := self._shop.backlog.unpark(rule)) is None:
+                    self._parked.remove(rule)
+                else:
+                    self._open(destination, rule, stored=True)
+
+    def retry_failures(self) -> None:
+        """Those that someone has asked for join the end of their lines."""
+        backlog = self._shop.backlog
+        for failed in backlog.asked_again():
+            job = Job(failed.step, failed.args, failed.product, replayed=True)
+            destination = ACTIONS[job.step.action].destination(job.step, job.args)
+            if lane := self.lanes.get(destination):
+                lane.add([job])
+                lane.save()
+            else:
+                self._park(destination, [job])
+            backlog.forget(failed.row)
+
+    def save(self) -> None:
+        for lane in self.lanes.values():
+            lane.save()
+
+    def unsaved(self) -> Iterator[Job]:
+        return (job for lane in self.lanes.values() for job in lane.in_memory() if not job.row)

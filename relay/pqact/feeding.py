@@ -1,0 +1,141 @@
+"""Feeding jobs to one child, and knowing which of them it has dealt with."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from relay import limits
+from relay.pqact import caller
+from relay.pqact.actions import Command
+from relay.pqact.children import Child
+from relay.pqact.jobs import Failure, Job
+from relay.product import Buffer
+from relay.words import format_duration
+
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.001, 0.25
+_PIECES_PER_TURN = 32
+
+
+class Feeder:
+    """A job is not done while it lies in the pipe, so a decoder that dies loses only what it has read."""
+
+    def __init__(self, action: Command, first: Job, directory: str, now: float) -> None:
+        self.child = Child(action.command(first), directory, answers=action.acknowledges)
+        self.name = first.args[0]
+        self.taken: deque[Job] = deque()
+        self.active_at = now
+        self.is_spent = False
+        """It has taken its last job."""
+        self._action = action
+        self._ends: deque[int] = deque()
+        self._offset = self._consumed = self._finished_at = 0
+        self._unwritten = memoryview(b"")
+        self._rest: Iterator[Buffer] | None = None
+        self._broken = False
+        self._complaint = b""
+
+    def feed(self, waiting: deque[Job], now: float) -> None:
+        if not self.taken:
+            self.active_at = now
+        for _ in range(_PIECES_PER_TURN):
+            if self._broken or not (self._unwritten or self._fill(waiting)):
+                break
+            try:
+                self._unwritten = self._unwritten[self.child.write(self._unwritten) :]
+            except BrokenPipeError:
+                self._broken = True
+            if self._unwritten:
+                break
+        if self.is_spent and (self._broken or not self._is_writing):
+            self.child.close_input()
+
+    @property
+    def _is_writing(self) -> bool:
+        return bool(self._unwritten or self._rest)
+
+    def _fill(self, waiting: deque[Job]) -> bool:
+        pieces: list[Buffer] = []
+        action, full = self._action, self._offset + limits.CHUNK_BYTES
+        while self._offset < full:
+            if not self._rest:
+                if not waiting or self.is_spent or len(self.taken) >= limits.PIPE_PRODUCTS:
+                    break
+                self.taken.append(job := waiting.popleft())
+                self.is_spent = action.is_last(job)
+                self._rest = iter(action.input(job))
+            for piece in self._rest:
+                pieces.append(piece)
+                self._offset += len(piece)
+                if self._offset >= full + limits.CHUNK_BYTES:
+                    break
+            else:
+                self._rest = None
+                self._ends.append(self._offset)
+        self._unwritten = memoryview(b"".join(pieces))
+        return bool(self._unwritten)
+
+    def collect(self, now: float) -> list[Job]:
+        """The jobs that have been done since it was last asked."""
+        if not self.child.is_open:
+            return self._pop(len(self.taken) if self.child.status == 0 else 0)
+        if (consumed := self.child.consumed()) > self._consumed:
+            self._consumed, self.active_at = consumed, now
+        if not self._action.acknowledges:
+            return self._pop(min(self._count_through(consumed), len(self.taken) - self.is_spent))
+        answers = self.child.answers()
+        complaint = answers if self._complaint else answers.lstrip(caller.DONE)
+        self._complaint += complaint
+        return self._pop(len(answers) - len(complaint))
+
+    def _count_through(self, offset: int) -> int:
+        if self._ends and self._ends[-1] <= offset:
+            return len(self._ends)
+        return next((count for count, end in enumerate(self._ends) if end > offset), 0)
+
+    def _pop(self, count: int) -> list[Job]:
+        for _ in range(min(count, len(self._ends))):
+            self._finished_at = self._ends.popleft()
+        return [self.taken.popleft() for _ in range(count)]
+
+    def check(self, now: float, *, ended: bool) -> None:
+        """Raises Failure if the first job that it holds will never be done."""
+        if not self.taken:
+            return
+        if ended:
+            unread = self.child.is_open and not self._action.acknowledges
+            ending = self._complaint.decode(errors="replace") or self.child.ending
+            raise Failure(
+                f"{self.name} {ending}{' before reading it all' * unread}. See its output in the log."
+            )
+        reading = self.child.is_open and not self._action.acknowledges
+        patience = limits.DECODER_STALL if reading else limits.COMMAND_TIME
+        if now > self.active_at + patience:
+            raise Failure(
+                f"{self.name} was stuck for {format_duration(patience)}, and was killed. Run it by hand."
+            )
+
+    def events(self) -> Iterable[tuple[int, int]]:
+        return self.child.events(writing=self._is_writing and not self._broken)
+
+    def patience(self, now: float) -> float:
+        """How long until it needs a look. Nothing signals that a pipe has been emptied."""
+        if not self.child.is_open:
+            return _LONGEST_LOOK
+        return min(max((now - self.active_at) / 2, _SHORTEST_LOOK), _LONGEST_LOOK)
+
+    def let_go(self, now: float) -> list[Job]:
+        """Leave the child to finish the job that it has begun, and return those that count as done."""
+        done = self.collect(now)
+        if not self.child.is_open:
+            return done + self._pop(len(self.taken) if self.child.status is None else 0)
+        if self.child.status is not None or self._broken:
+            return done
+        unread = self.child.take_back()
+        consumed = self.child.written
+        done += self._pop(self._count_through(consumed))
+        if self._ends and consumed > self._finished_at:
+            rest = (unread + self._unwritten)[: self._ends[0] - consumed]
+            try:
+                done += self._pop(self.child.write(rest) == len(rest))
+            except BrokenPipeError:
+                return done
+        return done

@@ -1,0 +1,136 @@
+"""Appending to files and replacing them, so that each product is there whole or not at all."""
+
+import ctypes
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from relay import files, limits
+from relay.pqact.jobs import Job
+from relay.pqact.journal import Journal
+from relay.pqact.places import Places
+from relay.product import Buffer
+
+# Without O_NONBLOCK, a named pipe that nobody reads would stop every rule.
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+_CREATED = "user.relay.created"
+_MOST_PIECES = os.sysconf("SC_IOV_MAX")
+_MOST_SYNCED_SINGLY = 16
+
+
+class Files:
+    """No file stays open, so one that is deleted or moved away is simply made again."""
+
+    def __init__(self, places: Places, journal: Journal, draft: str) -> None:
+        self.places = places
+        self._journal = journal
+        self._draft = draft
+        self._unsynced: dict[str, int] = {}
+
+    def append(self, path: str, fixed_parts: int | None, pieces: Iterable[Buffer], *, flush: bool) -> None:
+        descriptor, path = self._open(path, fixed_parts)
+        try:
+            status = os.fstat(descriptor)
+            regular, end = stat.S_ISREG(status.st_mode), status.st_size
+            try:
+                for run, length in _runs(pieces):
+                    if regular:
+                        self._journal.appending(path, status.st_ino, end, end := end + length)
+                    _write(descriptor, run, length)
+                if regular and flush:
+                    os.fsync(descriptor)
+            except BaseException:
+                with suppress(OSError):
+                    os.ftruncate(descriptor, status.st_size)
+                raise
+            if regular:
+                self._unsynced[path] = status.st_dev
+        finally:
+            os.close(descriptor)
+
+    def _open(self, path: str, fixed_parts: int | None) -> tuple[int, str]:
+        if full := self.places.guess(path, fixed_parts):
+            try:
+                return os.open(full, _WRITING | os.O_APPEND, 0o666), full
+            except OSError:
+                pass
+        full = self.places.prepare(path, fixed_parts)
+        return os.open(full, _WRITING | os.O_APPEND, 0o666), full
+
+    def replace(self, job: Job, pieces: Iterable[Buffer]) -> None:
+        path = self.places.prepare(job.args[-1], job.step.fixed_parts)
+        try:
+            old = os.stat(path)
+        except FileNotFoundError:
+            old = None
+        if old and not stat.S_ISREG(old.st_mode):
+            return self.append(path, None, pieces, flush=False)
+        if old and not job.in_turn and not job.may_replace(_created(path, old)):
+            return None
+        draft = f"{os.path.dirname(path)}/{self._draft}"
+        descriptor = os.open(draft, _WRITING | os.O_TRUNC, 0o666)
+        try:
+            for run, length in _runs(pieces):
+                _write(descriptor, run, length)
+            with suppress(OSError):
+                os.setxattr(descriptor, _CREATED, repr(job.product.created).encode())
+            if old:
+                os.fchmod(descriptor, old.st_mode & 0o777)
+            if job.step.options.flush:
+                os.fsync(descriptor)
+            os.replace(draft, path)
+            self._unsynced[path] = os.fstat(descriptor).st_dev
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def take_unsynced(self) -> dict[str, int]:
+        """The device of each file written since the last call, for `make_durable`."""
+        unsynced, self._unsynced = self._unsynced, {}
+        return unsynced
+
+
+def make_durable(devices: dict[str, int]) -> None:
+    if len(devices) <= _MOST_SYNCED_SINGLY:
+        for path in {*devices, *map(os.path.dirname, devices)}:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                files.sync(path)
+        return
+    synced = set()
+    for path, device in devices.items():
+        if device not in synced:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError), open(path, "rb") as file:
+                if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
+                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+                synced.add(device)
+
+
+def _created(path: str, status: os.stat_result) -> float:
+    """When the product in a file was made. Failing that, when it was written, which is no earlier."""
+    try:
+        return float(os.getxattr(path, _CREATED))
+    except (OSError, ValueError):
+        return status.st_mtime
+
+
+def _runs(pieces: Iterable[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
+    """As many pieces as one system call takes, and their length."""
+    run, length = [], 0
+    for piece in pieces:
+        run.append(piece)
+        length += len(piece)
+        if length >= limits.ACTION_BATCH_BYTES or len(run) == _MOST_PIECES:
+            yield run, length
+            run, length = [], 0
+    if length:
+        yield run, length
+
+
+def _write(descriptor: int, run: list[Buffer], length: int) -> None:
+    written = os.writev(descriptor, run)
+    while written < length:
+        written += os.write(descriptor, b"".join(run)[written:])

@@ -1,0 +1,66 @@
+"""One rule's work on one product, in a form that outlives the rule and the process."""
+
+from itertools import takewhile
+
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+
+from relay.pqact.rules import FILE_ACTIONS, Action, Options, Rule
+from relay.pqact.words import captures_in
+from relay.product import Product, encode_name
+
+
+class Step(Struct, frozen=True):
+    """What is needed of a rule once it has fired."""
+
+    rule: str
+    """A key that stays the same when the rule moves to another line."""
+    file: str
+    line: int
+    action: Action
+    options: Options
+    fixed_parts: int | None
+    """How many parts of the path come before the first that a name affects. None if it affects none."""
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Step":
+        key = xxh3_64_hexdigest(encode_name(f"{rule.file}\n{rule.text}"))
+        return cls(key, rule.file, rule.line, rule.action, rule.options, _fixed_parts(rule))
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def _fixed_parts(rule: Rule) -> int | None:
+    if rule.action not in (*FILE_ACTIONS, Action.DBFILE):
+        return None
+    path, _ = rule.template.words[-1 if rule.action in FILE_ACTIONS else 0]
+    if not captures_in(path):
+        return None
+    head = takewhile(lambda part: not captures_in((part,)), path)
+    return sum(part.count("/") for part in head if isinstance(part, str))
+
+
+class Job(Struct, gc=False):
+    step: Step
+    args: tuple[str, ...]
+    product: Product
+    replayed: bool = False
+    row: int = 0
+    """Its place in the backlog, or 0 while it is only in memory."""
+
+    @property
+    def in_turn(self) -> bool:
+        return not (self.replayed or self.product.late)
+
+    def may_replace(self, created: float) -> bool:
+        """Whether it may take the place of a product that was created then."""
+        return (
+            self.in_turn
+            or self.product.created > created
+            or (self.replayed and self.product.created == created)
+        )
+
+
+class Failure(Exception):
+    """A job did not succeed. The message names the cause and the fix."""

@@ -1,0 +1,80 @@
+"""Deleting files that have reached their age, in a thread, so that a large tree delays no rule."""
+
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from relay import limits
+from relay.pqact.expiry import Expiry
+from relay.reports import log
+from relay.words import counted, printable
+
+_SHORTEST_INTERVAL = 1.0
+_STATE_DIRECTORY = ".relay"
+
+
+def scour(expiries: Iterable[Expiry], directory: str, now: float, spared: Collection[Path] = ()) -> int:
+    """Returns how many files went. Links below a directory are neither followed nor deleted."""
+    by_root = defaultdict(list)
+    for expiry in expiries:
+        by_root[os.path.realpath(os.path.join(directory, expiry.directory))].append(expiry)
+    untouched = set(map(os.path.realpath, spared))
+    return sum(
+        _scour(root, alike, now, untouched) for root, alike in by_root.items() if root not in untouched
+    )
+
+
+def _scour(root: str, expiries: list[Expiry], now: float, spared: set[str]) -> int:
+    deleted, folders, thinned = 0, [root], set()
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        if entry.name != _STATE_DIRECTORY and entry.path not in spared:
+                            folders.append(entry.path)
+                    elif _expire(entry, entry.path[len(root) + 1 :], expiries, now):
+                        deleted += 1
+                        thinned.add(folder)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            log.warning("Cannot expire files in %s: %s. Check its rights.", printable(folder), error.strerror)
+    for folder in thinned:
+        with suppress(OSError):
+            while folder != root:
+                os.rmdir(folder)
+                folder = os.path.dirname(folder)
+    return deleted
+
+
+def _expire(entry: os.DirEntry[str], path: str, expiries: list[Expiry], now: float) -> bool:
+    ages = [expiry.age for expiry in expiries if expiry.covers(path)]
+    with suppress(FileNotFoundError):
+        if ages and entry.is_file(follow_symlinks=False) and entry.stat().st_mtime < now - min(ages):
+            os.unlink(entry.path)
+            return True
+    return False
+
+
+class Scourer:
+    def __init__(self, expiries: Collection[Expiry], directory: str, spared: Collection[Path]) -> None:
+        self._stopped = threading.Event()
+        if expiries:
+            threading.Thread(target=self._run, args=(expiries, directory, spared), daemon=True).start()
+
+    def _run(self, expiries: Collection[Expiry], directory: str, spared: Collection[Path]) -> None:
+        shortest = min(expiry.age or limits.DAY for expiry in expiries)
+        while True:
+            if deleted := scour(expiries, directory, time.time(), spared):
+                log.info("expired %s", counted(deleted, "file"))
+            if self._stopped.wait(min(max(shortest / 10, _SHORTEST_INTERVAL), limits.SCOUR_INTERVAL)):
+                return
+
+    def stop(self) -> None:
+        self._stopped.set()
