@@ -8,11 +8,11 @@ from pathlib import Path
 import relay
 from benchmarks import sites
 from benchmarks.sites import MB
-from relay.demo.sandbox import RELAY, LocalSite, Sandbox, wait_until
+from relay.demo.sandbox import RELAY, LocalSite, Testbed, wait_until
 from relay.errors import RelayError
 
 
-def _prepare(sandbox: Sandbox, queue_bytes: int) -> tuple[LocalSite, Path]:
+def _prepare(sandbox: Testbed, queue_bytes: int) -> tuple[LocalSite, Path]:
     site = sites.add_site(sandbox, "site", max(queue_bytes, 8 * MB))
     site.start()
     (folder := sandbox.directory / "files").mkdir()
@@ -24,7 +24,7 @@ def _write(folder: Path, size: int, count: int) -> None:
         (folder / f"{number:07}").write_bytes(sites.body(size))
 
 
-def _start(sandbox: Sandbox, site: LocalSite, folder: Path) -> None:
+def _start(sandbox: Testbed, site: LocalSite, folder: Path) -> None:
     before = site.count()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     sandbox.spawn("watch", "--site", site.directory, "-g", sites.GROUP, folder, **quiet)

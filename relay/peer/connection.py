@@ -1,11 +1,11 @@
-"""A TLS connection on a non-blocking socket, which is about 1.6 times as fast as `trio.SSLStream`."""
+"""A TLS connection on a non-blocking socket, which spares the copies that `trio.SSLStream` makes."""
 
 import socket
-import ssl
 from collections.abc import Sequence
 from time import perf_counter
 
 import trio
+from OpenSSL import SSL
 from trio.lowlevel import wait_readable, wait_writable
 
 from relay import limits
@@ -17,28 +17,30 @@ _RECORD_BYTES = 16 * limits.KIB
 _JOINED_BYTES = 32 * limits.KIB  # Smaller bodies are copied to share a write with their neighbours.
 _TURN = 0.001  # How long a busy connection reads before it lets other tasks run.
 
+BROKEN = OSError, SSL.Error
+"""What a connection raises when it ends."""
+
 
 class Connection:
-    def __init__(self, stream: trio.SocketStream, context: ssl.SSLContext) -> None:
+    def __init__(self, stream: trio.SocketStream, context: SSL.Context, *, dialled: bool) -> None:
         self.sent = self.received = 0
         plain = socket.socket(fileno=stream.socket.detach())
         plain.setblocking(False)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _RECORD_BYTES)
-        listening = context.protocol == ssl.PROTOCOL_TLS_SERVER
-        self._socket = context.wrap_socket(plain, server_side=listening, do_handshake_on_connect=False)
+        self._socket = plain
+        self.tls = SSL.Connection(context, plain)
+        (self.tls.set_connect_state if dialled else self.tls.set_accept_state)()
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._drained = False
         self._turn_ends = 0.0
 
-    async def handshake(self) -> bytes:
-        """Return the listener's certificate, if this is the dialler."""
+    async def handshake(self) -> None:
         while True:
             try:
-                self._socket.do_handshake()
-                return self._socket.getpeercert(binary_form=True) or b""
-            except ssl.SSLWantReadError:
+                return self.tls.do_handshake()
+            except SSL.WantReadError:
                 await wait_readable(self._socket)
-            except ssl.SSLWantWriteError:
+            except SSL.WantWriteError:
                 await wait_writable(self._socket)
 
     async def receive(self, frame_limit: int) -> list[Frame]:
@@ -57,19 +59,17 @@ class Connection:
 
     def _fill(self, space: memoryview) -> int:
         """Read records for as long as they are whole ones that fit. A short one ends a write."""
-        read, filled = self._socket.read, 0
+        read, filled = self.tls.recv_into, 0
         try:
             while True:
-                count: int = read(_RECORD_BYTES, space[filled:])  # type: ignore[assignment]
+                count = read(space[filled:], _RECORD_BYTES)
                 filled += count
                 if count < _RECORD_BYTES or filled == len(space):
                     break
-        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        except (SSL.WantReadError, SSL.WantWriteError):
             self._drained = True
             return filled
-        if not count:
-            raise ConnectionResetError(0, "the connection was closed")
-        self._drained = not self._socket.pending() and filled < _RECORD_BYTES and not self._reader.is_in_frame
+        self._drained = not self.tls.pending() and filled < _RECORD_BYTES and not self._reader.is_in_frame
         return filled
 
     async def send(self, frames: Sequence[Frame]) -> None:
@@ -93,11 +93,11 @@ class Connection:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
 
     async def _write(self, data: Buffer) -> None:
-        rest, write = memoryview(data), self._socket.write
+        rest, write = memoryview(data), self.tls.send
         while rest:
             try:
                 rest = rest[write(rest) :]
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            except (SSL.WantReadError, SSL.WantWriteError):
                 await wait_writable(self._socket)
         self.sent += len(data)
 

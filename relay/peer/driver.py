@@ -3,26 +3,25 @@
 import math
 import os
 import socket
-import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 
 import trio
+from OpenSSL import SSL
 
 from relay import limits
 from relay.errors import Refusal
 from relay.peer.clock import Clock
-from relay.peer.connection import Connection
+from relay.peer.connection import BROKEN, Connection
 from relay.peer.context import Context
 from relay.peer.dialling import Dial
 from relay.peer.link import Link
 from relay.peer.messages import Frame, Hello, State
 from relay.peer.node import Node
-from relay.trust.certificates import certificate_key, dialler_context
+from relay.trust.certificates import dialler_context, listener_key
 from relay.words import format_address, parse_address
 
-_PROBE_WAIT = 1.0
 _FAREWELL_WAIT = 0.5
 
 
@@ -64,7 +63,7 @@ class Driver:
 
     async def _probe(self, node: Node, address: str) -> None:
         round_trip, started = None, trio.current_time()
-        with trio.move_on_after(_PROBE_WAIT), suppress(OSError, UnicodeError):
+        with trio.move_on_after(limits.PROBE_WAIT), suppress(OSError, UnicodeError):
             async with await trio.open_tcp_stream(*parse_address(address)):
                 round_trip = trio.current_time() - started
         self.read_clock()
@@ -74,11 +73,11 @@ class Driver:
         connection = None
         try:
             with trio.fail_after(limits.HANDSHAKE_WAIT):
-                connection = Connection(
-                    await trio.open_tcp_stream(*parse_address(address)), self._dialler_context
-                )
-                key = certificate_key(await connection.handshake())
-        except (OSError, UnicodeError, trio.TooSlowError, Refusal) as error:
+                stream = await trio.open_tcp_stream(*parse_address(address))
+                connection = Connection(stream, self._dialler_context, dialled=True)
+                await connection.handshake()
+                key = listener_key(connection.tls)
+        except (*BROKEN, UnicodeError, trio.TooSlowError, Refusal) as error:
             self.read_clock()
             node.dialler.unreachable(address, explain(error))
             self.after_events()
@@ -90,7 +89,7 @@ class Driver:
                 connection.close()
 
     async def serve(
-        self, nodes: Mapping[bytes, Node], context: ssl.SSLContext, stream: trio.SocketStream
+        self, nodes: Mapping[bytes, Node], context: SSL.Context, stream: trio.SocketStream
     ) -> None:
         """Take an incoming connection. `nodes` is by network, with the site's own first."""
         with trio.CancelScope(relative_deadline=limits.HANDSHAKE_WAIT) as stranger:
@@ -102,7 +101,7 @@ class Driver:
             self._strangers[stranger] = None
             try:
                 address = format_address(*stream.socket.getpeername()[:2])
-                with closing(Connection(stream, context)) as connection:
+                with closing(Connection(stream, context, dialled=False)) as connection:
                     await connection.handshake()
                     while not (frames := await connection.receive(limits.HANDSHAKE_FRAME_BYTES)):
                         pass
@@ -110,7 +109,7 @@ class Driver:
                     node = nodes.get(network) or next(iter(nodes.values()))
                     self.read_clock()
                     await self._carry(node, node.accepted(address), connection, frames, stranger)
-            except (OSError, Refusal):
+            except (*BROKEN, Refusal):
                 pass  # Probes and port scans end here, and are not worth a line.
             finally:
                 self._strangers.pop(stranger, None)
@@ -141,7 +140,7 @@ class Driver:
                         self.read_clock()
                 except Refusal as refusal:
                     node.close(link, refusal)
-                except OSError as error:
+                except BROKEN as error:
                     self.read_clock()
                     node.lost(link, explain(error))
         finally:
@@ -167,7 +166,7 @@ class Driver:
                 if closed:
                     return  # The other end reads why, and closes. Closing first could discard that.
                 await (connection.wait_for_room() if awake.is_set() else awake.wait())
-        except OSError:
+        except BROKEN:
             # The reader finds the connection broken too, once it has read what the peer last said.
             scope.deadline = min(scope.deadline, trio.current_time() + _FAREWELL_WAIT)
 
@@ -188,10 +187,13 @@ def explain(error: BaseException) -> str:
             return "its name cannot be looked up; check the spelling"
         case ConnectionRefusedError():
             return "connection refused; check that relayd runs there, and listens on that address"
-        case ssl.SSLEOFError():
+        case SSL.SysCallError() | SSL.ZeroReturnError():
             return "the connection was closed"
-        case ssl.SSLError():
-            return f"TLS failed ({error.reason}); check that the port is relayd's"
+        case SSL.Error():
+            causes = ", ".join(cause[-1] for cause in error.args[0])
+            return (
+                "the connection was closed" if "eof" in causes else f"TLS failed ({causes}); check the port"
+            )
         case OSError():
             return os.strerror(error.errno).lower() if error.errno else str(error.strerror or error)
     return str(error)
