@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks import commands, ldm, mesh, namespaces, one_hop, slow_links
+from benchmarks import archive, commands, ldm, mesh, namespaces, one_hop, reopen, slow_links, watch
 from benchmarks.sites import MB, uniform
 from relay.demo.workload import PRODUCTS_PER_SECOND, Arrival, idd_mix
 
@@ -129,6 +129,10 @@ ROWS = (
     ),
     Row("read-2KB", "files/s", "", lambda at: commands.read_backlog(at, 2000, 50_000)),
     Row("read-20MB", "MB/s", "", lambda at: commands.read_backlog(at, 20 * MB, 25) * 20),
+    Row("watch-many", "files/s", "", lambda at: watch.watch_many(at, 2000, 20_000)),
+    Row("watch-delay", "ms", "", lambda at: median(watch.watch_delays(at, 2000, 400, 200)) * 1000),
+    Row("archive-query", "ms", "50", lambda at: archive.archive_query(at)[0] * 1000),
+    Row("reopen-100GB", "s", "seconds", reopen.reopen),
 )
 _LOWER_IS_BETTER = ("ms", "s")
 

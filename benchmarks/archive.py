@@ -17,6 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from unittest.mock import patch
 
+from xxhash import xxh3_64_intdigest
+
 import relay
 from relay import limits
 from relay.archive.archive import Archive
@@ -25,7 +27,6 @@ from relay.archive.layout import DIRECTORY, INDEX_FILE
 from relay.archive.policy import Policy
 from relay.codec.bundle import Columns
 from relay.product import content_digest
-from relay.queue import records
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Kind, Record
@@ -95,7 +96,7 @@ def _evict(directory: Path) -> None:
 
 
 def fill(site: Path, products: int) -> None:
-    create_site(Site(site), "keeper", queue_size=limits.SMALLEST_QUEUE)
+    create_site(Site(site), "keeper", queue_size=str(limits.SMALLEST_QUEUE))
     with keeping(site, Policy(parse_patterns("*"))) as keeper:
         for record, entry in _products(_starts(products)):
             with patch.object(Log, "read", lambda *_, record=record: record):
@@ -115,7 +116,7 @@ def _products(starts: list[int]) -> Iterator[tuple[Record, Entry]]:
         bundle = network.seal(columns, body, second // GROUPS, 0, now)
         entry = Entry(bundle, network.id, network.own.site, network.own.stamp, ["origin"])
         meta = entry.dump()
-        fields = len(meta), len(body), records.checksum(body), Kind.ENTRY, 1, second, now, now
+        fields = len(meta), len(body), xxh3_64_intdigest(body), Kind.ENTRY, 1, second, now, now
         yield Record(second * _STRIDE, *fields, meta, body), entry
 
 

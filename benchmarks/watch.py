@@ -7,8 +7,8 @@ from pathlib import Path
 
 import relay
 from benchmarks import sites
-from benchmarks.sites import MB
-from relay.demo.sandbox import RELAY, LocalSite, Testbed, wait_until
+from benchmarks.sites import MB, Testbed
+from relay.demo.sandbox import RELAY, LocalSite, wait_until
 from relay.errors import RelayError
 
 
