@@ -7,12 +7,19 @@ import signal
 import subprocess
 import sys
 import termios
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from relay import limits
 from relay.pqact.jobs import Failure
 from relay.product import Buffer
+
+
+def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
+    waiter = select.poll()
+    for descriptor, event in events:
+        waiter.register(descriptor, event)
+    waiter.poll(timeout * 1000)
 
 
 class Child:

@@ -1,11 +1,13 @@
 """Sharing a bounded number of lanes between the rules. Jobs that get none are parked in the backlog."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 
 from relay import limits
 from relay.pqact.actions import ACTIONS, Store
 from relay.pqact.backlog import State
+from relay.pqact.children import wait_for
 from relay.pqact.jobs import Job
 from relay.pqact.lanes import FAILURES, Lane, Workshop
 
@@ -70,6 +72,15 @@ class Dispatcher:
                 else:
                     self._open(destination, rule, stored=True)
 
+    def let_decoders_catch_up(self) -> None:
+        """A moment's wait for a quick decoder costs far less than copying its products to the backlog."""
+        deadline = (now := time.monotonic()) + limits.DECODER_COURTESY
+        while now < deadline and (lanes := [lane for lane in self.lanes.values() if lane.is_keeping_up(now)]):
+            wait_for([event for lane in lanes for event in lane.events()], deadline - now)
+            now = time.monotonic()
+            for lane in lanes:
+                lane.advance(now)
+
     def retry_failures(self) -> None:
         """Those that someone has asked for join the end of their lines."""
         backlog = self._shop.backlog
@@ -84,7 +95,9 @@ class Dispatcher:
             backlog.forget(failed.row)
 
     def save(self) -> None:
+        now = time.monotonic()
         for lane in self.lanes.values():
+            lane.collect(now)
             lane.save()
 
     def unsaved(self) -> Iterator[Job]:

@@ -133,11 +133,11 @@ class Engine:
                     scores.unmatched += 1
                     scores.last_unmatched.append((product.group, product.name))
             self._planned_bytes += size
-            if (
-                self._planned_bytes >= limits.ACTION_BATCH_BYTES
-                or len(self._ids) >= limits.ACTION_BATCH_PRODUCTS
-            ):
+            # With few destinations there is little to gain by gathering, and a decoder should not starve.
+            enough = min(len(plan) * limits.BUNDLE_BYTES, limits.ACTION_BATCH_BYTES)
+            if self._planned_bytes >= enough or len(self._ids) >= limits.ACTION_BATCH_PRODUCTS:
                 self.act()
+                self._dispatcher.let_decoders_catch_up()
 
     def act(self) -> None:
         """Do all that can be done without waiting. Files are written before commands start."""
@@ -175,6 +175,7 @@ class Engine:
         """Make durable all that has been taken, done or not. Another thread may call this."""
         with self._working():
             self._dispatch()
+            self._dispatcher.let_decoders_catch_up()
             self._save()
             self.backlog.commit()
             self._journal.rotate()

@@ -1,5 +1,6 @@
 """Feeding jobs to one child, and knowing which of them it has dealt with."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +27,7 @@ class Feeder:
         self.is_spent = False
         """It has taken its last job."""
         self._action = action
-        self._ends: deque[int] = deque()
+        self._ends: list[int] = []
         self._offset = self._consumed = self._finished_at = 0
         self._unwritten = memoryview(b"")
         self._rest: Iterator[Buffer] | None = None
@@ -52,24 +53,29 @@ class Feeder:
     def _is_writing(self) -> bool:
         return bool(self._unwritten or self._rest)
 
+    def is_reading(self, now: float) -> bool:
+        return self._is_writing and not self._broken and now < self.active_at + limits.DECODER_COURTESY
+
     def _fill(self, waiting: deque[Job]) -> bool:
         pieces: list[Buffer] = []
-        action, full = self._action, self._offset + limits.CHUNK_BYTES
-        while self._offset < full:
-            if not self._rest:
-                if not waiting or self.is_spent or len(self.taken) >= limits.PIPE_PRODUCTS:
+        action, taken, rest, offset = self._action, self.taken, self._rest, self._offset
+        full = offset + limits.CHUNK_BYTES
+        while offset < full:
+            if not rest:
+                if not waiting or self.is_spent or len(taken) >= limits.PIPE_PRODUCTS:
                     break
-                self.taken.append(job := waiting.popleft())
+                taken.append(job := waiting.popleft())
                 self.is_spent = action.is_last(job)
-                self._rest = iter(action.input(job))
-            for piece in self._rest:
+                rest = iter(action.input(job))
+            for piece in rest:
                 pieces.append(piece)
-                self._offset += len(piece)
-                if self._offset >= full + limits.CHUNK_BYTES:
+                offset += len(piece)
+                if offset > full + limits.CHUNK_BYTES:
                     break
             else:
-                self._rest = None
-                self._ends.append(self._offset)
+                rest = None
+                self._ends.append(offset)
+        self._rest, self._offset = rest, offset
         self._unwritten = memoryview(b"".join(pieces))
         return bool(self._unwritten)
 
@@ -87,13 +93,12 @@ class Feeder:
         return self._pop(len(answers) - len(complaint))
 
     def _count_through(self, offset: int) -> int:
-        if self._ends and self._ends[-1] <= offset:
-            return len(self._ends)
-        return next((count for count, end in enumerate(self._ends) if end > offset), 0)
+        return bisect_right(self._ends, offset)
 
     def _pop(self, count: int) -> list[Job]:
-        for _ in range(min(count, len(self._ends))):
-            self._finished_at = self._ends.popleft()
+        if ends := self._ends[:count]:
+            self._finished_at = ends[-1]
+            del self._ends[:count]
         return [self.taken.popleft() for _ in range(count)]
 
     def check(self, now: float, *, ended: bool) -> None:

@@ -72,6 +72,8 @@ class Files:
         descriptor = os.open(draft, _WRITING | os.O_TRUNC, 0o666)
         try:
             for run, length in _runs(pieces):
+                if old:  # Renaming over a file makes ext4 write out whatever has no blocks yet, and wait.
+                    os.posix_fallocate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR), length)
                 _write(descriptor, run, length)
             with suppress(OSError):
                 os.setxattr(descriptor, _CREATED, repr(job.product.created).encode())

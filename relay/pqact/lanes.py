@@ -156,16 +156,31 @@ class Lane:
         if shop.save(self._next.popleft(), self.destination, State.QUEUED):
             shop.backlog.fail(job, problem)
 
+    def collect(self, now: float) -> None:
+        if self._feeder:
+            self._done(self._feeder.collect(now))
+
     def save(self) -> None:
         """Put every job in the backlog, and keep no more than a page of them in memory."""
         shop, destination = self._shop, self.destination
         for job in self._feeder.taken if self._feeder else ():
             shop.save(job, destination, State.QUEUED)
-        saved = [job for job in self._next if shop.save(job, destination, State.QUEUED)]
-        newest = [job for job in self._newest if shop.save(job, destination, State.QUEUED)]
-        self._next, self._newest = deque(saved[: limits.ACTION_PAGE]), deque()
-        if dropped := saved[limits.ACTION_PAGE :] or (newest if self._stored_after is None else []):
-            self._stored_after = dropped[0].row - 1
+        if self._stored_after is None:
+            self._next.extend(self._newest)
+        else:
+            for job in self._newest:
+                shop.save(job, destination, State.QUEUED)
+        saved, kept = (
+            [job for job in self._next if shop.save(job, destination, State.QUEUED)],
+            limits.ACTION_PAGE,
+        )
+        self._next, self._newest = deque(saved[:kept]), deque()
+        if saved[kept:]:
+            self._stored_after = saved[kept].row - 1
+
+    def is_keeping_up(self, now: float) -> bool:
+        """Whether it has more to write to a decoder that is busy reading."""
+        return bool(self._feeder and self._feeder.is_reading(now))
 
     def events(self) -> Iterable[tuple[int, int]]:
         return self._feeder.events() if self._feeder else ()

@@ -16,7 +16,8 @@ _SHORTEST_BULLETIN = 21
 _FRAME_START = re.compile(rb"\x01\r\r\n\d{3} \r\r\n")
 _FRAME_END_BYTES = 4
 _HEADING = re.compile(
-    rb"[A-Za-z]{4}\d\d [A-Za-z][A-Za-z0-9]{3}(?: \d{6})?(?: [A-Z]{3})? *(?:\r+\n(?:[A-Za-z0-9]{6}\r\r\n)?)?"
+    rb"[A-Za-z]{4}\d\d [A-Za-z][A-Za-z0-9]{3} \d{6}(?: [A-Z]{3})? *"
+    rb"(?:\r\r\n(?:[A-Za-z0-9]{6}\r\r\n)?|[\r\n](?=\n))?"
 )
 _METADATA = struct.Struct("=I16sIQiII")
 _LENGTH = struct.Struct("=I")
@@ -25,7 +26,9 @@ _SPIPE_START, _SPIPE_END = 0x1DFCCF1A, b"\x03\x1e"
 
 def filtered(product: Product, options: Options) -> Iterator[Buffer]:
     """For FILE, STDIOFILE and PIPE."""
-    return _described(product, options) if options.metadata else _data(product, options)
+    if options.metadata:
+        return _described(product, options)
+    return _data(product, options) if options.strip or options.removewmo else product.chunks()
 
 
 def _data(product: Product, options: Options) -> Iterator[Buffer]:

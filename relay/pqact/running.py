@@ -1,5 +1,6 @@
 """The loop that takes products from a supply to the engine."""
 
+import gc
 import select
 import time
 from collections.abc import Callable, Iterable
@@ -9,12 +10,14 @@ from typing import Any, Protocol, TypeAlias
 from relay import limits
 from relay.consumer import Supply
 from relay.errors import RelayError
+from relay.pqact.children import wait_for
 from relay.pqact.engine import Engine
 from relay.pqact.setup import Setup
 from relay.product import Product
 
 _MAINTENANCE_INTERVAL = 0.25
 _EXIT_LOOK = 0.02
+_ALLOCATIONS_PER_COLLECTION = 100_000  # More than a batch holds, which would be searched again and again.
 
 Admit: TypeAlias = Callable[[Iterable[Product]], None]
 
@@ -45,6 +48,7 @@ def run(
     The supply must call `engine.sync` before it saves its place. `admit` sees each bundle first.
     The supply is closed at the end.
     """
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         _work(engine, supply, owner, setup, follow, admit)
         _finish(engine, owner)
@@ -93,7 +97,4 @@ def _finish(engine: Engine, owner: Owner) -> None:
 
 def _wait(engine: Engine, longest: float, *readable: int | None) -> None:
     events, timeout = engine.waits(longest)
-    waiter = select.poll()
-    for descriptor, event in [*events, *((each, select.POLLIN) for each in readable if each is not None)]:
-        waiter.register(descriptor, event)
-    waiter.poll(timeout * 1000)
+    wait_for([*events, *((each, select.POLLIN) for each in readable if each is not None)], timeout)

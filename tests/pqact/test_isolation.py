@@ -1,0 +1,139 @@
+import os
+
+import pytest
+
+from relay import limits
+from relay.errors import RelayError
+from relay.pqact.journal import Journal
+from relay.pqact.setup import Setup
+from tests.pqact.acting import acted, content, finish, made, running, until, written
+
+# It gives up after a minute, so that a failed test leaves nothing running.
+GATE = "for i in $(seq 3000); do if [ -e open ]; then break; fi; sleep 0.02; done"
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(limits, "RETRY_PAUSES", (0.001, 0.002))
+
+
+def numbered(count, size=10):
+    products = [made(str(number), b"%*d" % (size, number)) for number in range(count)]
+    return products, b"".join(product.data for product in products)
+
+
+def failures(engine):
+    return [(job.product.name, error) for job, _, error in engine.backlog.failures()]
+
+
+def test_a_stuck_decoder_delays_only_its_rule_and_gets_each_product_once_across_a_restart(tmp_path):
+    rules = f'ANY\t.\tPIPE\tsh -c "{GATE}; cat >>slow"\nANY\t.\tPIPE\tsh -c "cat >>quick"\nANY\t.\tFILE\tfile'
+    products, everything = numbered(1500, 1000)
+    with running(tmp_path, rules) as engine:
+        for start in range(0, 1500, 500):
+            engine.take(products[start : start + 500])
+            engine.act()
+            engine.sync()
+        until(engine, lambda: [rule["waiting"] for rule in engine.status()["rules"]] == [1500, 0, 0])
+        until(engine, lambda: content(tmp_path / "data/quick") == everything)
+    (tmp_path / "data/open").touch()
+    assert acted(tmp_path, None) == {"open": b""} | dict.fromkeys(("slow", "quick", "file"), everything)
+
+
+def test_a_decoder_that_dies_is_restarted_with_what_it_had_not_read(tmp_path):
+    products, everything = numbered(6)
+    rule = 'ANY\t.\tPIPE\tsh -c "dd bs=10 count=2 status=none >>out; exit 3"'
+    assert acted(tmp_path, rule, *products) == {"out": everything}
+
+
+def test_a_decoder_that_reads_nothing_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "DECODER_STALL", 0.01)
+    with running(tmp_path, "ANY\t.\tPIPE\tsleep 60") as engine:
+        finish(engine, made("a", b"1"))
+        assert "sleep was stuck" in failures(engine)[0][1]
+
+
+@pytest.mark.parametrize(
+    ("action", "complaint"),
+    [
+        ("FILE\tblock/out", "Cannot write to block/out: Not a directory"),
+        ('PIPE\t-close sh -c "cat >>block/out"', "sh ended with status"),
+        ("PIPE\t./block/decoder", "Cannot run ./block/decoder"),
+        ("PYTHON\tmine:keep", "mine:keep raised NotADirectoryError"),
+    ],
+)
+def test_failures_are_listed_and_can_be_tried_again(tmp_path, action, complaint):
+    (tmp_path / "mine.py").write_text("def keep(product):\n    open('block/out', 'ab').write(product.data)\n")
+    block = tmp_path / "data/block"
+    with running(tmp_path, f"ANY\t.\t{action}\nANY\t.\tFILE\tgood") as engine:
+        block.touch()
+        finish(engine, made("a", b"1"), made("b", b"2"))
+        assert [(name, complaint in error) for name, error in failures(engine)] == [("a", True), ("b", True)]
+    block.unlink()
+    block.mkdir()
+    (block / "decoder").write_text("#!/bin/sh\ncat >>block/out\n")
+    (block / "decoder").chmod(0o755)
+    with running(tmp_path) as engine:
+        assert engine.backlog.settle_failures([], retry=True) == 2
+        engine.maintain()
+        finish(engine)
+        assert (engine.status()["failed"], engine.status()["waiting"]) == (0, 0)
+    assert content(block / "out") == content(tmp_path / "data/good") == b"12"
+
+
+def test_a_retry_keeps_its_place(tmp_path):
+    rule = 'ANY\t.\tPIPE\t-close sh -c "if mkdir tried 2>/dev/null; then exit 1; fi; cat >>out"'
+    products, everything = numbered(4)
+    assert acted(tmp_path, rule, *products) == {"out": everything}
+
+
+def test_children_are_bounded_and_parked_destinations_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BUSY_DESTINATIONS_PER_RULE", 2)
+    rule = f'ANY\t(.)$\tPIPE\t-close sh -c "touch began.\\1; {GATE}; cat >>\\1"'
+    products, _ = numbered(30)
+    before = len(os.listdir("/proc/self/fd"))
+    with running(tmp_path, rule) as engine:
+        engine.take(products[:20])
+        until(engine, lambda: len(written(tmp_path / "data")) == 2)
+        assert engine.status()["waiting"] == 20
+        (tmp_path / "data/open").touch()
+        finish(engine, *products[20:])
+    for digit in range(10):
+        assert content(tmp_path / f"data/{digit}") == b"".join(each.data for each in products[digit::10])
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_full_backlog_counts_what_it_loses(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "BACKLOG_BYTES", 1000)
+    with running(tmp_path, "ANY\t.\tPIPE\t./missing") as engine:
+        engine.take(numbered(5)[0])
+        engine.sync()
+        assert [(rule["waiting"], rule["lost"]) for rule in engine.status()["rules"]] == [(2, 3)]
+    assert "backlog is full" in caplog.text
+
+
+def test_a_bad_file_leaves_the_old_rules_even_after_a_restart(tmp_path):
+    with running(tmp_path, "ANY\t.\tFILE\told") as engine:
+        (tmp_path / "pqact.conf").write_text("ANY\t(\tFILE\tnew")
+        engine.reload(lambda: Setup((tmp_path / "pqact.conf",), tmp_path / "data"))
+        finish(engine, made("a", b"1"))
+        assert "pqact.conf:1" in engine.status()["errors"][0]
+    assert acted(tmp_path, None, made("b", b"2")) == {"old": b"12"}
+    (tmp_path / "fresh").mkdir()
+    with pytest.raises(RelayError, match=r"pqact\.conf:1"):
+        acted(tmp_path / "fresh", "ANY\t(\tFILE\tnew")
+
+
+@pytest.mark.parametrize("cut", range(5))
+def test_recovery_cuts_off_an_unfinished_batch(tmp_path, cut):
+    (file := tmp_path / "file").write_bytes(b"done" + b"half"[:cut])
+    journal = Journal(tmp_path)
+    journal.appending(str(file), file.stat().st_ino, 0, 4)
+    journal.finish(["first"])
+    journal.appending(str(file), file.stat().st_ino, 4, 8)
+    journal.close(cursor_saved=False)
+    for expected in (b"done", b"donehalf"):
+        journal = Journal(tmp_path)
+        journal.close(cursor_saved=False)
+        assert (file.read_bytes(), journal.filed) == (expected, {"first"})
+        file.write_bytes(b"donehalf")

@@ -1,0 +1,121 @@
+"""Rules at real sites and readers."""
+
+import os
+import signal
+from random import Random
+
+from relay import Publisher
+from relay.demo.sandbox import wait_until
+from tests.cli.harness import relay, rows, wait_for_link
+from tests.pqact.acting import content, written
+
+
+def with_rules(site, rules):
+    (site.directory / "pqact.conf").write_text(rules)
+    site.configure(actions={"pqact": ["pqact.conf"]})
+    return site.directory / "data"
+
+
+def worker(site):
+    return site.status()["workers"]["actions"]
+
+
+def publish(site, contents, group="wx.text"):
+    with Publisher(site.directory) as publisher:
+        for name, data in contents.items():
+            publisher.send(group, name, data)
+
+
+def wait_to_outgrow(path, size):
+    wait_until(lambda: path.exists() and path.stat().st_size > size, f"{path.name} to grow", interval=0.001)
+
+
+def wait_for(path, expected):
+    if expected:
+        wait_to_outgrow(path, len(expected) - 1)
+    assert content(path) == expected
+
+
+def test_kill_9_skips_nothing_and_repeats_nothing_in_an_appended_file(sandbox):
+    site = sandbox.site("site", queue_size="128MB")
+    data = with_rules(site, 'ANY\t(.)$\tFILE\t\\1\nANY\t.\tFILE\tall\nANY\t00$\tPIPE\tsh -c "cat >>piped"')
+    site.start()
+    contents, killed = {}, None
+    for turn in range(3):
+        pid = wait_until(lambda last=killed: (pid := worker(site)["pid"]) != last and pid, "a worker")
+        wait_for(data / "all", before := b"".join(contents.values()))
+        batch = {f"{turn}{n:04}": b"%d%04d\n" % (turn, n) * 80 for n in range(10_000)}
+        os.kill(pid, signal.SIGSTOP)
+        publish(site, batch)
+        os.kill(pid, signal.SIGCONT)
+        wait_to_outgrow(data / "all", len(before))
+        os.kill(killed := pid, signal.SIGKILL)
+        contents |= batch
+    wait_for(data / "all", b"".join(contents.values()))
+    for digit in "0123456789":
+        wait_for(data / digit, b"".join(each for name, each in contents.items() if name.endswith(digit)))
+    piped = {name.encode() for name in contents if name.endswith("00")}
+    wait_until(lambda: piped <= set(content(data / "piped").split()), "the pipe")
+
+
+def test_a_site_restarts_reloads_reports_and_replays(sandbox, tmp_path):
+    site = sandbox.site("site")
+    data = with_rules(site, 'ANY\t^a\tPIPE\tsh -c "cat >>piped"\n')
+    site.start()
+    publish(site, {"a1": b"1", "stray": b"?"})
+    wait_for(data / "piped", b"1")
+    site.stop()
+    publish(site, {"a2": b"2"})
+    site.start()
+    wait_for(data / "piped", b"12")
+
+    (site.directory / "pqact.conf").write_text("ANY\t(\tFILE\tx\n")
+    assert "pqact.conf:1" in relay("reload", site=site, ok=False).said
+    site.reload()
+    wait_until(lambda: worker(site).get("errors"), "the error")
+    publish(site, {"a3": b"3"})
+    wait_until(lambda: worker(site)["rules"][0]["count"] == 3, "the count")
+    wait_for(data / "piped", b"123")
+    shown = relay("status", site=site).stdout.decode()
+    assert all(words in shown for words in ("pqact.conf:1  PIPE  3 products", "a3", "wx.text  stray"))
+
+    with_rules(site, "ANY\t^a\tFILE\tfiled\n")
+    wait_until(lambda: not worker(site)["errors"], "the new rules")
+    publish(site, {"a4": b"4"})
+    wait_for(data / "filed", b"4")
+    assert "Replayed 5 products" in relay("pqact", "replay", "--since", "all", site=site).said
+    assert content(data / "filed") == b"41234"
+    assert rows("pqact", "failures", site=site) == []
+    assert "Not all" in relay("pqact", "retry", "7", site=site, ok=False).said
+
+
+def test_a_reader_runs_rules_once(hub, group, tmp_path):
+    (tmp_path / "rules").write_text('ANY\t.\tFILE\tfiled\nANY\t.\tPIPE\tsh -c "cat >>piped"\n')
+    command = ("read", str(hub.invite("reader")), group, "--pqact", "rules", "--once")
+    large = os.urandom(600_000)
+    for contents in ({"a": b"1", "b": large}, {"c": b"3"}):
+        publish(hub, contents, group)
+        relay(*command, cwd=tmp_path)
+    assert content(tmp_path / "filed") == content(tmp_path / "piped") == b"1" + large + b"3"
+    assert [rule["count"] for rule in rows("pqact", "status", "--reader", tmp_path)[0]["rules"]] == [3, 3]
+
+
+def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox):
+    source, east, west, campus = (sandbox.site(name) for name in ("source", "east", "west", "campus"))
+    for site, peers in ((east, [source]), (west, [source]), (campus, [east, west])):
+        site.join(source.invite(site.name), peers=peers)
+    data = with_rules(campus, "NEXRAD2\t^L2-BZIP2/(....)/([0-9]{14})\tFILE\tcraft/\\1/\\1_\\2\n")
+    sandbox.start()
+    wait_for_link(campus, "east", "west")
+    wait_for_link(source, "east", "west")
+    random = Random(0)
+    chunks = [random.randbytes(random.randrange(200, 400_000)) for _ in range(55)]
+    with Publisher(source.directory) as publisher:
+        for number, chunk in enumerate(chunks, 1):
+            publisher.publish("idd.nexrad2.klot", f"L2-BZIP2/KLOT/20260811225858/230/{number}/I/V06/0", chunk)
+            if number == 25:
+                wait_until(campus.count, "a first chunk")
+                supplied = {peer["name"]: peer["bytes_received"] for peer in campus.status()["peers"]}
+                max(east, west, key=lambda site: supplied.get(site.name, 0)).stop(signal.SIGKILL)
+    wait_for(data / "craft/KLOT/KLOT_20260811225858", b"".join(chunks))
+    assert len(written(data)) == 1
