@@ -79,7 +79,7 @@ class Header(Record):
     """How many numbers just below `first` were never used, because a new epoch began."""
     sealed: Time
     whole: Annotated[bytes, Meta(max_length=ID_BYTES)]
-    """One hash of all the bodies, where that is quicker to check than each digest."""
+    """One hash of all the bodies, if there are several. It is quicker to check than each digest."""
     columns: Columns
 
     def __post_init__(self) -> None:

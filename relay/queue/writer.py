@@ -171,11 +171,11 @@ class Queue:
         assert len(meta) + len(body) <= limits.RECORD_BYTES
         ring, current = self.ring, self.current
         tail = ring.tail_after(records.HEADER_BYTES + len(meta) + len(body))
-        if self._unsaved_share(self._saved, tail) > 0.75:
+        if self._unsaved_share(self._saved, tail) > 0.85:
             self._collect(wait=True)
-            if self._unsaved_share(self._saved, tail) > 0.75:
+            if self._unsaved_share(self._saved, tail) > 0.85:
                 self.checkpoint()
-        elif self._unsaved_share(self._begun, tail) > 0.5:
+        elif self._unsaved_share(self._begun, tail) > 0.7:
             self._begin_checkpoint()
         self._spool_below(tail, now)
         current.latest = max(current.latest, now)

@@ -11,8 +11,6 @@ from relay.trust.keys import Key, Purpose, is_signed, message_of
 from relay.trust.passes import Chain, Pass, Role, read_pass
 from relay.words import format_time
 
-_SMALL_BODY = 16 * limits.KIB  # Above this, a digest for each product is as quick to check as one hash.
-
 
 class Revocation(Record):
     chain: Chain
@@ -88,7 +86,7 @@ class Network:
 
     def seal(self, columns: Columns, bodies: Buffer, first: int, skipped: int, now: float) -> Bundle:
         count = len(columns.names)
-        whole = whole_hash(bodies) if count > 1 and len(bodies) < count * _SMALL_BODY else b""
+        whole = whole_hash(bodies) if count > 1 else b""
         header = Header(self.own.id, first, skipped, now, whole, columns)
         return Bundle(self.key.sign(Purpose.SEAL, self.id, pack(header)), bodies, header=header)
 
