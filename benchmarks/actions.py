@@ -93,7 +93,8 @@ def real_rules(size: int, count: int, *, overwriting: bool) -> Workload:
     for header in headers:
         for firing in rules.firings(header.product()):
             expected[firing.args[-1]] += size
-            if firing.options.overwrite or firing.options.strip or firing.options.removewmo:
+            options = firing.options
+            if options.overwrite or options.strip or options.removewmo or options.metadata:
                 altered.add(firing.args[-1])
     return Workload(text, headers, size, {path: n for path, n in expected.items() if path not in altered})
 

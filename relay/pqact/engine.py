@@ -24,7 +24,7 @@ from relay.pqact.journal import Journal
 from relay.pqact.lanes import Workshop
 from relay.pqact.places import Places
 from relay.pqact.rulebook import Rulebook
-from relay.pqact.rules import Action
+from relay.pqact.rules import Action, Rule
 from relay.pqact.scores import Scores
 from relay.pqact.scouring import Scourer
 from relay.pqact.setup import Setup
@@ -74,7 +74,7 @@ class Engine:
         self._book = book
         self._steps = {rule: Step.of(rule) for each in book.rulesets for rule in each.rules}
         self._routes = {
-            rule: (step, ACTIONS[step.action].destination, self._scores[step.rule])
+            rule: (step, _fixed_destination(rule, step), self._scores[step.rule])
             for rule, step in self._steps.items()
         }
         self._scourer.stop()
@@ -122,13 +122,12 @@ class Engine:
                 self._reading, size, matched = product.received, size + product.size, False
                 for firings in matchers:
                     for firing in firings(product):
-                        step, destination, score = routes[firing.rule]
+                        step, fixed, score = routes[firing.rule]
                         score.count += 1
                         score.last_match, score.last_name, matched = now, product.name, True
                         if not (filed and product.id in filed and isinstance(ACTIONS[step.action], Store)):
-                            plan[destination(step, firing.args)].append(
-                                Job(step, firing.args, product, replaying)
-                            )
+                            destination = fixed or ACTIONS[step.action].destination(step, firing.args)
+                            plan[destination].append(Job(step, firing.args, product, replaying))
                 if not matched:
                     scores.unmatched += 1
                     scores.last_unmatched.append((product.group, product.name))
@@ -246,3 +245,8 @@ class Engine:
         self._journal.close(cursor_saved=error is None)
         self.backlog.close()
         self._claim.close()
+
+
+def _fixed_destination(rule: Rule, step: Step) -> str | None:
+    args = rule.template.constant
+    return ACTIONS[step.action].destination(step, args) if args else None

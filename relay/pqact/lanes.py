@@ -14,6 +14,7 @@ from relay.pqact.decoders import Decoders
 from relay.pqact.feeding import Feeder
 from relay.pqact.filing import Files
 from relay.pqact.jobs import Failure, Job
+from relay.pqact.rules import FILE_ACTIONS, Action
 from relay.pqact.scores import Scores
 from relay.reports import Report
 from relay.words import printable
@@ -85,7 +86,7 @@ class Lane:
                 self._shop.decoders.keep(self.destination, self._feeder, now)
                 self._feeder = None
         except FAILURES as error:
-            if isinstance(error, sqlite3.Error) and not self.destination.startswith("DBFILE\0"):
+            if isinstance(error, sqlite3.Error) and not self.destination.startswith(f"{Action.DBFILE}\0"):
                 raise  # It is the backlog that has failed.
             self._failed(error, now)
 
@@ -203,5 +204,5 @@ def _explained(error: Exception, job: Job) -> str:
     if isinstance(error, Failure | RelayError):
         return str(error)
     cause = error.strerror if isinstance(error, OSError) else error
-    path = job.args[-1] if job.step.action.endswith("FILE") and job.step.action != "DBFILE" else job.args[0]
+    path = job.args[-1] if job.step.action in FILE_ACTIONS else job.args[0]
     return f"Cannot write to {path}: {cause}. Check the path, its rights and the free space."
