@@ -194,7 +194,7 @@ def _rate(data: Path, workload: Workload) -> float:
     busiest, full = max(workload.expected.items(), key=lambda item: item[1])
     first = wait_until(lambda: size(busiest), "the first product", 60, _LOOK)
     started = time.perf_counter()
-    wait_until(lambda: size(busiest) >= full, "the last product", 120, _LOOK)
+    wait_until(lambda: size(busiest) >= full, "the last product", 40, _LOOK)
     wait_until(lambda: all(size(path) == n for path, n in workload.expected.items()), "every file", 30)
     seconds = time.perf_counter() - started
     return len(workload.headers) * (1 - first / full) / seconds

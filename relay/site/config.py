@@ -194,7 +194,7 @@ def _explain(error: str) -> _Mistake:
             return _Mistake(key, f"{key} applies to the archive. Move it below an [archive] line.")
         if key in _ActionsTable.__struct_fields__:
             return _Mistake(key, f"{key} applies to actions. Move it below an [actions] line.")
-        near = get_close_matches(key, _EXAMPLES, 1)
+        near = get_close_matches(key, _EXAMPLES, 1, cutoff=0.7)
         fix = f"Did you mean {near[0]}?" if near else "Remove it."
         return _Mistake(key, f"{key!r} is not a setting. {fix}", network)
     key = re.findall(r"[a-z_]+", place)[-1]
