@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks import archive, commands, ldm, mesh, namespaces, one_hop, reopen, slow_links, watch
+from benchmarks import actions, archive, commands, ldm, mesh, namespaces, one_hop, reopen, slow_links, watch
 from benchmarks.sites import MB, uniform
 from relay.demo.workload import PRODUCTS_PER_SECOND, Arrival, idd_mix
 
@@ -79,6 +79,16 @@ def _long(size: int, at: Path) -> float:
     return slow_links.long_drain(at, list(uniform(size, 1000 * MB // size)), 0.1) * 8 / MB
 
 
+def _actions(label: str, workload: Callable[[], actions.Workload], target: str) -> Row:
+    return Row(
+        f"pqact-{label}",
+        "products/s",
+        target,
+        lambda at: actions.relay_rate(at, workload()),
+        lambda at: actions.ldm_rate(at, workload()),
+    )
+
+
 ROWS = (
     _drain("200B", 200, 200_000, "3x LDM"),
     _drain("2KB", 2000, 200_000, "2x LDM"),
@@ -129,6 +139,10 @@ ROWS = (
     ),
     Row("read-2KB", "files/s", "", lambda at: commands.read_backlog(at, 2000, 50_000)),
     Row("read-20MB", "MB/s", "", lambda at: commands.read_backlog(at, 20 * MB, 25) * 20),
+    _actions("one-file", partial(actions.one_rule, actions.ONE_FILE, 2000, 100_000), "1x LDM"),
+    _actions("one-pipe", partial(actions.one_rule, actions.ONE_PIPE, 2000, 100_000), "1x LDM"),
+    _actions("real", partial(actions.real_rules, 2000, 47_100, overwriting=False), "10x LDM"),
+    _actions("real-overwrite", partial(actions.real_rules, 2000, 47_100, overwriting=True), "10x LDM"),
     Row("watch-many", "files/s", "", lambda at: watch.watch_many(at, 2000, 20_000)),
     Row("watch-delay", "ms", "", lambda at: median(watch.watch_delays(at, 2000, 400, 200)) * 1000),
     Row("archive-query", "ms", "50", lambda at: archive.archive_query(at)[0] * 1000),
