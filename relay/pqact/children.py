@@ -9,6 +9,7 @@ import sys
 import termios
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from tempfile import TemporaryFile
 
 from relay import limits
 from relay.pqact.jobs import Failure
@@ -82,6 +83,14 @@ class Child:
             unread = pipe.read(limits.PIPE_BYTES) or b""
         self.written -= len(unread)
         return unread
+
+    def hand_over(self, pieces: Iterable[Buffer]) -> None:
+        """Have `cat` write these, since it can outlive this process."""
+        with TemporaryFile() as file:
+            file.writelines(pieces)
+            file.seek(0)
+            os.set_blocking(self._input.fileno(), True)
+            subprocess.Popen(["cat"], stdin=file, stdout=self._input, process_group=0)
 
     def answers(self) -> bytes:
         return (self._output and self._output.read(limits.PIPE_BYTES)) or b""

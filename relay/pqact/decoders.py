@@ -10,15 +10,15 @@ from relay.words import printable
 class Decoders:
     def __init__(self) -> None:
         self._idle: dict[str, Feeder] = {}
-        self._ending: dict[Child, float] = {}
+        self._ending: dict[Child, tuple[float, str]] = {}
 
     def __len__(self) -> int:
         return len(self._idle) + len(self._ending)
 
-    @property
-    def has_room(self) -> bool:
-        """False while so many are slow to end that starting more would have no bound."""
-        return len(self._ending) < limits.ENDING_DECODERS
+    def has_room(self, rule: str) -> bool:
+        """While too many are slow to end, the rules that they belong to start no more."""
+        ending = self._ending.values()
+        return len(ending) < limits.ENDING_DECODERS or all(owner != rule for _, owner in ending)
 
     def take(self, destination: str, now: float) -> Feeder | None:
         feeder = self._idle.pop(destination, None)
@@ -35,7 +35,7 @@ class Decoders:
     def dismiss(self, feeder: Feeder, now: float) -> None:
         feeder.child.release()
         if feeder.child.status is None:
-            self._ending[feeder.child] = now + limits.DECODER_STALL
+            self._ending[feeder.child] = now + limits.DECODER_STALL, feeder.rule
 
     def dismiss_idle(self, now: float, prefix: str = "") -> None:
         for destination in [each for each in self._idle if each.startswith(prefix)]:
@@ -47,7 +47,7 @@ class Decoders:
         self.dismiss(feeder, now)
 
     def reap(self, now: float) -> None:
-        for child, deadline in list(self._ending.items()):
+        for child, (deadline, _) in list(self._ending.items()):
             if child.status is not None:
                 del self._ending[child]
             elif now > deadline:

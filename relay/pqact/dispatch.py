@@ -31,7 +31,10 @@ class Dispatcher:
         if is_store := isinstance(action, Store):
             try:
                 if not (lane or parked):
-                    return action.write(jobs, self._shop.files)
+                    action.write(jobs, self._shop.files)
+                    score = self._shop.scores[rule]
+                    score.problem, score.given_up = None, 0
+                    return None
             except FAILURES:
                 pass  # Its lane tries again, one job at a time, and says what is wrong.
         if not (lane or parked or rule in self._parked) and self._has_room(rule):

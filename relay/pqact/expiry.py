@@ -20,9 +20,13 @@ class Expiry:
     """Seconds since a file was last written."""
     names: str = "*"
     paths: str = "*"
+    spared: tuple[str, ...] = ()
+    """Subdirectories, each with a final slash, that belong to other rules."""
 
     def covers(self, path: str) -> bool:
         """Whether a file is one of those meant, given its path below the directory."""
+        if path.startswith(self.spared):
+            return False
         return fnmatchcase(path, self.paths) and fnmatchcase(os.path.basename(path), self.names)
 
 

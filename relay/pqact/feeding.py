@@ -3,8 +3,10 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from relay import limits
+from relay.errors import RelayError
 from relay.pqact import caller
 from relay.pqact.actions import Command
 from relay.pqact.children import Child
@@ -22,6 +24,7 @@ class Feeder:
     def __init__(self, action: Command, first: Job, directory: str, now: float) -> None:
         self.child = Child(action.command(first), directory, answers=action.acknowledges)
         self.name = first.args[0]
+        self.rule = first.step.rule
         self.taken: deque[Job] = deque()
         self.active_at = now
         self.is_spent = False
@@ -137,10 +140,12 @@ class Feeder:
         unread = self.child.take_back()
         consumed = self.child.written
         done += self._pop(self._count_through(consumed))
-        if self._ends and consumed > self._finished_at:
-            rest = (unread + self._unwritten)[: self._ends[0] - consumed]
+        if self.taken and (consumed > self._finished_at or (self.is_spent and len(self.taken) == 1)):
+            rest = unread + self._unwritten
+            pieces = [rest[: self._ends[0] - consumed]] if self._ends else chain([rest], self._rest or ())
             try:
-                done += self._pop(self.child.write(rest) == len(rest))
-            except BrokenPipeError:
-                return done
+                self.child.hand_over(pieces)
+                done += self._pop(1)
+            except (OSError, RelayError):
+                self.child.kill()  # Or it would take the end of its input for the end of the product.
         return done

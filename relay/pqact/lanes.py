@@ -112,7 +112,7 @@ class Lane:
 
     def _feed(self, action: Command, first: Job, now: float) -> None:
         self._feeder = self._feeder or self._shop.decoders.take(self.destination, now)
-        if not self._feeder and self._shop.decoders.has_room:
+        if not self._feeder and self._shop.decoders.has_room(first.step.rule):
             self._feeder = Feeder(action, first, self._shop.directory, now)
         if self._feeder:
             self._feeder.feed(self._next, now)

@@ -14,12 +14,13 @@ from relay.pqact.options import take_options
 from relay.pqact.problems import Problem
 from relay.pqact.rules import COMMAND_ACTIONS, ELSE, FILE_ACTIONS, Action, Rule
 from relay.pqact.templates import Template
-from relay.pqact.words import Word, parse_word, split_words
+from relay.pqact.words import Time, Word, parse_word, split_words
 from relay.subscriptions.glibc import Regex, ldm_pattern
 from relay.words import parse_duration
 
 _NAMES_FOR_ELSE = "^([^_].*)?$|^_ELSE_$"
 _SHELLS = {"sh", "ash", "bash", "csh", "dash", "ksh", "tcsh", "zsh"}
+_DIGITS = {"%Y": 4, "%j": 3, "%y": 2, "%m": 2, "%d": 2, "%H": 2, "%M": 2, "%S": 2}
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+")
 
 
@@ -107,5 +108,10 @@ def _expiry(action: Action, ages: list[str], words: list[tuple[Word, Role]]) -> 
             "expire= would delete other files too, because the path does not start with a fixed directory. "
             r"Give it one, like radar/\1."
         )
-    paths = "".join(glob.escape(part) if isinstance(part, str) else "*" for part in (start, *rest))
-    return Expiry(directory, age, paths=paths)
+    return Expiry(directory, age, paths="".join(map(_glob, (start, *rest))))
+
+
+def _glob(part: object) -> str:
+    if isinstance(part, Time) and part.format in _DIGITS:
+        return "[0-9]" * _DIGITS[part.format]
+    return glob.escape(part) if isinstance(part, str) else "*"

@@ -52,6 +52,8 @@ class Places:
 
 
 def _is_in_the_way(path: str, root: str, *, of_folder: bool) -> bool:
+    if os.path.basename(path) == ".relay":  # A reader keeps its key and its place there.
+        return True
     try:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):

@@ -1,6 +1,8 @@
 """The files of rules in force. One with an error runs from its last good text, across restarts too."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,6 +10,7 @@ from relay.errors import RelayError
 from relay.pqact.backlog import Backlog
 from relay.pqact.expiry import Expiry, parse_scour
 from relay.pqact.problems import raise_errors, read_text
+from relay.pqact.rules import FILE_ACTIONS, Rule
 from relay.pqact.ruleset import RuleSet
 from relay.pqact.setup import Setup
 from relay.reports import log
@@ -21,7 +24,8 @@ class Rulebook:
         self.problems: list[str] = []
         self._backlog = backlog
         self.rulesets = [self._load(path, RuleSet.parse) for path in dict.fromkeys(setup.rules)]
-        self.expiries = {rule.expiry for each in self.rulesets for rule in each.rules if rule.expiry}
+        rules = [rule for each in self.rulesets for rule in each.rules if rule.action in FILE_ACTIONS]
+        self.expiries = {_sparing(rule.expiry, rules, setup.directory) for rule in rules if rule.expiry}
         self.expiries.update(*(self._load(path, _expiries) for path in setup.scour))
 
     def _load(self, path: Path, parse: Callable[[str, str], T]) -> T:
@@ -36,6 +40,14 @@ class Rulebook:
             return parse(text, file)
         self._backlog.note(ascii(file), text)
         return parsed
+
+
+def _sparing(expiry: Expiry, rules: list[Rule], directory: Path) -> Expiry:
+    """A rule's expiry stays out of the directories that other rules have further down."""
+    root = os.path.abspath(directory / expiry.directory) + "/"
+    starts = [start for rule in rules if isinstance(start := rule.template.words[-1][0][0], str)]
+    folders = {os.path.abspath(directory / os.path.dirname(start)) + "/" for start in starts} - {root}
+    return replace(expiry, spared=tuple(sorted(each[len(root) :] for each in folders if each.startswith(root))))
 
 
 def _expiries(text: str, file: str) -> list[Expiry]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from relay import limits
 from relay.pqact.backlog import Backlog
 from relay.pqact.jobs import Job, Step
+from relay.words import printable
 
 _LONGEST_TEXT = 200
 
@@ -53,7 +54,7 @@ class Scores(defaultdict[str, Score]):
                 "action": step.action,
                 "count": (score := self[step.rule]).count,
                 "last_match": score.last_match,
-                "last_name": score.last_name[:_LONGEST_TEXT],
+                "last_name": printable(score.last_name[:_LONGEST_TEXT]),
                 "lag": round(max(behind, now - oldest.get(step.rule, now)), 3),
                 "waiting": waiting[step.rule],
                 "failed": failed.get(step.rule, 0),
@@ -68,7 +69,9 @@ class Scores(defaultdict[str, Score]):
             "waiting": waiting.total(),
             "failed": sum(failed.values()),
             "unmatched": self.unmatched,
-            "last_unmatched": [{"group": group, "name": name} for group, name in self.last_unmatched],
+            "last_unmatched": [
+                {"group": group, "name": printable(name)} for group, name in self.last_unmatched
+            ],
             "rule_count": len(rows),
             "rules": (rows if len(rows) <= limits.STATUS_RULES else [row for row in rows if row["count"]])[
                 : limits.STATUS_RULES

@@ -17,7 +17,7 @@ def work(worker: Worker) -> None:
             raise RelayError(f"{site.config_file} has no [actions] table. Add one, or run `relay reload`.")
         return setup
 
-    own = [site.directory / name for name in ("archive", "cursors", "spool")]
+    own = [site.directory / name for name in ("", "archive", "cursors", "spool")]
     with Engine(load(), site.directory / STATE_NAME, spared=own) as engine:
         cursor = worker.cursor(parse_subscription("*"), engine.sync, in_background=True)
         run(engine, cursor, worker, load)

@@ -28,6 +28,8 @@ class Sign(Enum):
     CLOSED = auto()
     RENAMED = auto()
     GONE = auto()
+    DIRECTORY = auto()
+    """A new one, which is scanned in its turn among the files."""
 
 
 _SIGNS = {
@@ -99,7 +101,7 @@ class Events:
             if mask & _MOVED_FROM:
                 self._leave(f"{path}/")
             elif mask & (_CREATE | _MOVED_TO):
-                self.unscanned[f"{path}/"] = None
+                self.files[f"{path}/"] = Sign.DIRECTORY
         elif sign := _SIGNS.get(mask):
             self.files.pop(path, None)
             self.files[path] = sign

@@ -12,7 +12,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.product import chunk_hash
 from relay.site.directory import Site
-from relay.site.watching.events import Events
+from relay.site.watching.events import Events, Sign
 from relay.site.watching.judging import Judge, Options
 from relay.site.watching.ledger import Ledger, open_ledger
 from relay.site.watching.scanning import Scanner
@@ -72,7 +72,9 @@ class Watcher:
             events.unscanned.pop(directory, None)
             self._catch_up(directory)
         for path in list(islice(events.files, limits.WATCH_UNACKNOWLEDGED)):
-            if sign := events.files.pop(path, None):
+            if (sign := events.files.pop(path, None)) is Sign.DIRECTORY:
+                self._catch_up(path)
+            elif sign:
                 self.judge.consider(path, sign)
 
     def _revisit(self) -> None:
