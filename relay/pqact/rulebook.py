@@ -47,7 +47,9 @@ def _sparing(expiry: Expiry, rules: list[Rule], directory: Path) -> Expiry:
     root = os.path.abspath(directory / expiry.directory) + "/"
     starts = [start for rule in rules if isinstance(start := rule.template.words[-1][0][0], str)]
     folders = {os.path.abspath(directory / os.path.dirname(start)) + "/" for start in starts} - {root}
-    return replace(expiry, spared=tuple(sorted(each[len(root) :] for each in folders if each.startswith(root))))
+    return replace(
+        expiry, spared=tuple(sorted(each[len(root) :] for each in folders if each.startswith(root)))
+    )
 
 
 def _expiries(text: str, file: str) -> list[Expiry]:

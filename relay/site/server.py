@@ -109,7 +109,7 @@ class _Session:
                 replies, self._replies, self._ready = self._replies, [], trio.Event()
                 if any(isinstance(reply, control.Published) for reply in replies):
                     replies = await self._synced(replies)
-                await self._stream.send_all(b"".join(frame_start(pack(reply), 0) for reply in replies))
+                await self._stream.send_all(b"".join(map(_framed, replies)))
 
     async def _synced(self, replies: list[control.Reply]) -> list[control.Reply]:
         try:
@@ -124,3 +124,10 @@ class _Session:
         if hold and not self._server.workers.awaits(self._hold_key):
             hold.until = time() + limits.CONSUMER_GRACE
             self._queue.hold(self._hold_key, hold if self._is_named else None)
+
+
+def _framed(reply: control.Reply) -> bytes:
+    try:
+        return frame_start(pack(reply), 0)
+    except UnicodeEncodeError as error:
+        return _framed(control.Failed(f"The answer has text that is not UTF-8: {error.object!a}."))
