@@ -141,3 +141,18 @@ def test_counts_survive_a_restart(tmp_path):
         status = engine.status()
     assert [(rule["line"], rule["count"], rule["last_name"]) for rule in status["rules"]] == [(2, 2, "a2")]
     assert (status["unmatched"], status["last_unmatched"]) == (1, [{"group": "wx.text", "name": "b"}])
+
+
+def test_a_rule_does_not_expire_the_files_of_another(tmp_path):
+    rules = "ANY\t^day\texpire=1h\tFILE\ttext/%Y%m%d.txt\nANY\t^keep\tFILE\ttext/warnings/all.txt"
+    for name in acted(tmp_path, rules, made("day"), made("keep")):
+        os.utime(tmp_path / "data" / name, (0, 0))
+    with running(tmp_path) as engine:
+        until(engine, lambda: not (tmp_path / "data/text/20240301.txt").exists())
+    assert set(written(tmp_path / "data")) == {"text/warnings/all.txt"}
+
+
+def test_a_name_cannot_reach_a_readers_state(tmp_path):
+    acted(tmp_path, "ANY\t(.*)\tFILE\t-overwrite \\1", made(".relay/state.db", b"x"))
+    assert not (tmp_path / "data/.relay").exists()
+    assert [path.read_bytes() for path in (tmp_path / "data").glob("*/state.db")] == [b"x"]

@@ -119,3 +119,26 @@ def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox):
                 max(east, west, key=lambda site: supplied.get(site.name, 0)).stop(signal.SIGKILL)
     wait_for(data / "craft/KLOT/KLOT_20260811225858", b"".join(chunks))
     assert len(written(data)) == 1
+
+
+def test_the_status_shows_a_name_that_is_not_utf_8(sandbox):
+    site = sandbox.site("site")
+    with_rules(site, "ANY\t.\tNOOP")
+    site.start()
+    wait_until(lambda: worker(site).get("rules"), "the rules")
+    publish(site, {"u\udcfe": b"x"})
+    wait_until(lambda: worker(site)["rules"][0]["count"], "the match")
+    assert worker(site)["rules"][0]["last_name"].startswith("u")
+
+
+def test_scouring_spares_a_site_that_lies_below_its_directory(sandbox, tmp_path):
+    site = sandbox.site("site")
+    with_rules(site, "ANY\t.\tNOOP")
+    (site.directory / "scour.conf").write_text(f"{tmp_path} 7\n")
+    site.configure(actions={"pqact": ["pqact.conf"], "scour": ["scour.conf"]})
+    (old := tmp_path / "zz-old").touch()
+    for path in (old, site.site.key_file, site.site.config_file):
+        os.utime(path, (0, 0))
+    site.start()
+    wait_until(lambda: "expired" in site.log_file.read_text(), "scouring")
+    assert not old.exists() and site.site.key_file.exists() and site.site.config_file.exists()
