@@ -14,6 +14,7 @@ from xxhash import xxh32_intdigest
 
 from relay.codec import cbor
 from relay.errors import DamagedError, RelayError
+from relay.queue.database import migrate
 
 _Key = tuple[bytes, str, bytes]
 _DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -67,12 +68,7 @@ class State:
     def _prepare(self) -> None:
         database = self._database
         try:
-            known = len(_migrations.pending(Database(memory=True, execute_plugins=False)))
-            if len(_migrations.applied(database)) > known:
-                raise RelayError(f"{self._path} was written by a newer relay. Upgrade this one.")
-            database.enable_wal()
-            database.execute("pragma synchronous = full")
-            _migrations.apply(database)
+            migrate(database, _migrations, self._path, synchronous="full")
             intact = database.execute("pragma integrity_check").fetchone() == ("ok",) and all(
                 _row(*row[:4]) == row for row in database.execute("select * from facts")
             )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sqlite_utils import Database, Migrations
 
 from relay.errors import RelayError
+from relay.queue.database import migrate
 
 _PAGE = 1000
 _migrations = Migrations("watch")
@@ -73,13 +74,8 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
     path.touch(0o600)
     database = Database(path, execute_plugins=False)
     try:
-        known = len(_migrations.pending(Database(memory=True, execute_plugins=False)))
-        if len(_migrations.applied(database)) > known:
-            raise RelayError(f"{path} was written by a newer relay. Upgrade this one.")
-        database.enable_wal()
         # A power cut may undo the last rows. Their files are then sent again, and found to be duplicates.
-        database.execute("pragma synchronous = normal")
-        _migrations.apply(database)
+        migrate(database, _migrations, path, synchronous="normal")
         yield Ledger(database)
     except sqlite3.DatabaseError as error:
         raise RelayError(
