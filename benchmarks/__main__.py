@@ -143,6 +143,7 @@ ROWS = (
     _actions("one-pipe", partial(actions.one_rule, actions.ONE_PIPE, 2000, 100_000), "1x LDM"),
     _actions("real", partial(actions.real_rules, 2000, 47_100, overwriting=False), "10x LDM"),
     _actions("real-overwrite", partial(actions.real_rules, 2000, 47_100, overwriting=True), "10x LDM"),
+    Row("watch-backlog", "files/s", "", lambda at: watch.watch_backlog(at, 2000, 20_000)[0]),
     Row("watch-many", "files/s", "", lambda at: watch.watch_many(at, 2000, 20_000)),
     Row("watch-delay", "ms", "", lambda at: median(watch.watch_delays(at, 2000, 400, 200)) * 1000),
     Row("archive-query", "ms", "50", lambda at: archive.archive_query(at)[0] * 1000),
