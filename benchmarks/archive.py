@@ -24,14 +24,14 @@ from relay import limits
 from relay.archive.archive import Archive
 from relay.archive.keeper import keeping
 from relay.archive.layout import DIRECTORY, INDEX_FILE
-from relay.archive.policy import Policy
+from relay.archive.setup import Policy
 from relay.codec.bundle import Columns
+from relay.local.directory import Site
 from relay.product import content_digest
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Kind, Record
 from relay.queue.writer import Queue
-from relay.site.directory import Site
 from relay.site.setup import create_site
 from relay.subscriptions.patterns import parse_patterns
 from relay.trust.keys import Key

@@ -7,8 +7,9 @@ if TYPE_CHECKING:
     from relay.api import AsyncPublisher, fetch, fetch_async, subscribe, subscribe_async
     from relay.consumer import AsyncProducts, Products
     from relay.errors import RelayError
+    from relay.local.inlet import Receipt
     from relay.product import Product
-    from relay.site.publisher import Publisher, Receipt
+    from relay.site.publisher import Publisher
 else:
 
     def __getattr__(name):

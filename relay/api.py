@@ -12,10 +12,11 @@ from typing import Any, BinaryIO, Self, TypeAlias
 from relay import limits
 from relay.consumer import AsyncProducts, Products, Supply
 from relay.errors import RelayError
+from relay.local.directory import Site
+from relay.local.inlet import Receipt
 from relay.product import Attributes, Buffer, Product, encode_name, parse_group, parse_id
 from relay.queue.entries import Query
-from relay.site.directory import Site
-from relay.site.publisher import Publisher, Receipt
+from relay.site.publisher import Publisher
 from relay.subscriptions.parsing import load_subscription, parse_subscription
 from relay.words import parse_time
 
@@ -74,7 +75,7 @@ def _supply(
     if end is not None and (invitation is not None or start is None or start > end):
         raise RelayError("`until` works only at a site, and with an earlier `since`. Give both.")
     if invitation is None:
-        from relay.site.cursor import Cursor
+        from relay.local.cursor import Cursor
 
         start = time.time() - limits.NEWCOMER_BACKLOG if start is None else start
         return Cursor(
@@ -129,7 +130,7 @@ def query_for(id: str | None, group: str | None, name: str | None, at: Moment | 
 
 def _fetch_at(site: Site, query: Query) -> Product | None:
     from relay.archive.archive import whole_log
-    from relay.site import control
+    from relay.local import control
 
     log = whole_log(site.directory)
     if query.id and (held := log.product(query.id)) and not held.on_demand:

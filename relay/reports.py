@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from logging import getLogger
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from relay.errors import Reason
 from relay.words import printable
@@ -22,14 +22,16 @@ class Tally:
     def __init__(self) -> None:
         self.counts: Counter[Reason] = Counter()
         self.latest: dict[Reason, tuple[float, str]] = {}
+        self.total = 0
         self._logged: dict[Reason, set[str]] = {}
         self._folded: Counter[Reason] = Counter()
         self._period_start = time.monotonic()
 
     def report(self, reason: Reason, detail: str, count: int) -> None:
         detail = printable(detail)
-        self.counts[reason] += count
         self.latest[reason] = time.time(), detail
+        self.counts[reason] += count
+        self.total += count
         self.maintain()
         logged = self._logged.setdefault(reason, set())
         if detail in logged or len(logged) >= _LINES_PER_PERIOD:
@@ -38,12 +40,18 @@ class Tally:
             logged.add(detail)
             log.warning("%s: %s", reason, detail)
 
+    def snapshot(self) -> dict[str, dict[str, Any]]:
+        return {
+            reason.value: {"count": self.counts[reason], "time": moment, "detail": detail}
+            for reason, (moment, detail) in self.latest.copy().items()
+        }
+
     def maintain(self) -> None:
         if time.monotonic() > self._period_start + _PERIOD:
             self.flush()
 
     def flush(self) -> None:
-        for reason, count in self._folded.items():
+        for reason, count in self._folded.copy().items():
             log.warning("%s: %d more, of which the last was: %s", reason, count, self.latest[reason][1])
         self._logged.clear()
         self._folded.clear()

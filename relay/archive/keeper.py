@@ -25,7 +25,7 @@ from relay import limits
 from relay.archive.index import Index, Stretch
 from relay.archive.layout import DIRECTORY, INDEX_FILE
 from relay.archive.partition import Partition, contents, marker_of
-from relay.archive.policy import Policy
+from relay.archive.setup import Policy
 from relay.errors import RelayError
 from relay.files import sync
 from relay.queue import records

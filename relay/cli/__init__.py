@@ -26,6 +26,7 @@ _MODULES = {
     "fetch": "products",
     "read": "read",
     "pqact": "pqact",
+    "ldm": "ldm",
     "status": "status",
     "reload": "status",
     "daemon": "daemon",

@@ -61,10 +61,10 @@ def _progress(rule: dict[str, Any]) -> str:
 
 
 def _backlog(reader: Path | None) -> "closing[Backlog]":
+    from relay.local.directory import Site
     from relay.pqact.backlog import BACKLOG_FILE, Backlog
     from relay.pqact.setup import STATE_NAME
     from relay.reader.folder import STATE_DIRECTORY
-    from relay.site.directory import Site
 
     state = (reader / STATE_DIRECTORY if reader else Site.existing().directory) / STATE_NAME
     if not (state / BACKLOG_FILE).exists():
@@ -84,9 +84,9 @@ def status(reader: Path | None, as_json: bool) -> None:
     Example:
       relay pqact status
     """
+    from relay.local import control
+    from relay.local.directory import Site
     from relay.pqact.backlog import STATUS_NOTE
-    from relay.site import control
-    from relay.site.directory import Site
 
     answer = None if reader else control.ask(Site.existing(), control.Status())
     snapshot = answer.result["workers"].get("actions", {}) if answer else {}
@@ -180,18 +180,18 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
     """
     from tempfile import TemporaryDirectory
 
+    from relay.local.cursor import Cursor
+    from relay.local.directory import Site
     from relay.pqact.engine import Engine
     from relay.pqact.running import run
     from relay.pqact.setup import Setup
     from relay.pqact.signals import Signals
     from relay.site.config import load_config
-    from relay.site.cursor import Cursor
-    from relay.site.directory import Site
     from relay.subscriptions.parsing import load_subscription
 
     start_logging(verbose=False)
     site, subscription = Site.existing(), load_subscription(patterns)
-    if not (setup := Setup(files, Path.cwd()) if files else load_config(site).actions):
+    if not (setup := Setup(files, Path.cwd()) if files else load_config(site).setups.get("actions")):
         raise RelayError(f"{site.config_file} names no rules. Give --pqact FILE.")
     if until is not None and until < since:
         raise RelayError("--until is before --since. Swap them.")

@@ -1,18 +1,22 @@
 """`relayd`."""
 
+import os
 import re
 import socket
 
 import click
 
 from relay.cli.common import site_option, start_logging
-from relay.site.directory import Site
+from relay.local.directory import Site
 
 
 @click.command()
 @click.version_option(package_name="relayd")
+@click.option("--web", metavar="HOST:PORT", help="Serve the web page and the metrics here.")
+@click.option("--ldm-conf", metavar="FILE", help="Take an LDM's place, running its ldmd.conf.")
+@click.option("--ldm-listen", metavar="HOST:PORT", help="Where LDMs connect.")
 @site_option
-def daemon() -> None:
+def daemon(web: str | None, ldm_conf: str | None, ldm_listen: str | None) -> None:
     """Run a site in the foreground (the same as relayd).
 
     If there is no site yet, one is made with the defaults. The log goes to standard error. SIGHUP reloads
@@ -30,4 +34,7 @@ def daemon() -> None:
         from relay.site.setup import create_site
 
         create_site(site, re.split(r"[^\w-]", socket.gethostname())[0][:60] or "site")
-    run_daemon(site)
+    ldm = {"conf": ldm_conf and os.path.abspath(ldm_conf), "listen": ldm_listen}
+    given = {"web": {"listen": web}, "ldm": ldm}
+    overrides = {name: {key: value for key, value in table.items() if value} for name, table in given.items()}
+    run_daemon(site, {name: table for name, table in overrides.items() if table})

@@ -11,9 +11,10 @@ import click
 
 from relay.cli.common import json_option, network_option, print_json, say, site_option
 from relay.errors import RelayError
+from relay.local.content import Content, load
+from relay.local.inlet import Receipt
 from relay.product import parse_group
-from relay.site.content import Content, load
-from relay.site.publisher import Publisher, Receipt
+from relay.site.publisher import Publisher
 from relay.words import counted, format_size, printable
 
 _PROGRESS_INTERVAL = 1.0

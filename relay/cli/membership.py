@@ -4,11 +4,12 @@ import click
 
 from relay.cli.common import DURATION, TIME, json_option, network_option, print_json, say, site_option
 from relay.errors import RelayError
+from relay.local import control
+from relay.local.directory import Site
 from relay.queue.log import Log
-from relay.site import control, setup
+from relay.site import setup
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
-from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns
 from relay.trust.invitations import load_invitation

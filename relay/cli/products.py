@@ -11,9 +11,9 @@ from relay.cli.common import TIME, json_option, print_product, site_option, star
 from relay.consumer import Products
 from relay.errors import RelayError
 from relay.files import replacing
+from relay.local.cursor import Cursor
+from relay.local.directory import Site
 from relay.product import Product
-from relay.site.cursor import Cursor
-from relay.site.directory import Site
 from relay.subscriptions.parsing import load_subscription
 
 

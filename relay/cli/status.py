@@ -9,12 +9,12 @@ import click
 from relay.archive.archive import Archive
 from relay.cli.actions import status_lines
 from relay.cli.common import json_option, print_json, say, site_option
+from relay.local import control
+from relay.local.directory import Site
 from relay.queue.log import Log
 from relay.reports import Tally
-from relay.site import control
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
-from relay.site.directory import Site
 from relay.words import counted, format_duration, format_size, format_time, printable
 
 _STOPPED: dict[str, Any] = {
@@ -116,6 +116,6 @@ def reload() -> None:
       relay reload
     """
     site = Site.existing()
-    if actions := load_config(site).actions:
+    if actions := load_config(site).setups.get("actions"):
         actions.check()
     say("Reloaded." if control.ask(site, control.Reload()) else "The config is valid. relayd is not running.")

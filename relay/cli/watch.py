@@ -16,7 +16,7 @@ from relay.product import parse_group
 from relay.words import counted, printable
 
 if TYPE_CHECKING:
-    from relay.site.publisher import Receipt
+    from relay.local.inlet import Receipt
 
 
 @click.command()

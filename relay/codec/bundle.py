@@ -41,6 +41,8 @@ class Columns(Record):
     """Empty when no product has any."""
     chunks: bytes = b""
     """The chunk hashes of a large product, which has a bundle to itself."""
+    scope: Annotated[str, Meta(max_length=limits.GROUP_LENGTH)] = ""
+    """The group, or one above it, in all of whose subgroups these ids mean the same product."""
 
     def __post_init__(self) -> None:
         count = len(self.names)
@@ -49,6 +51,7 @@ class Columns(Record):
             len(self.sizes) == len(self.created) == count
             and len(self.digests) == count * ID_BYTES
             and len(self.ids) in (0, count * ID_BYTES)
+            and (not self.scope or f"{self.group}.".startswith(f"{self.scope}."))
             and len(self.attributes) in (0, count)
             and len(self.chunks) == chunk_count * ID_BYTES
             and (count == 1 if self.chunks else max(self.sizes) <= limits.CHUNK_BYTES)
@@ -58,6 +61,11 @@ class Columns(Record):
     @property
     def all_ids(self) -> bytes:
         return self.ids or self.digests
+
+    @property
+    def id_space(self) -> str:
+        """Where a second product with the same id is a duplicate."""
+        return f"{self.scope}.*" if self.scope else self.group
 
     @property
     def chunk_count(self) -> int:

@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 
 from relay import limits
 from relay.errors import RelayError
+from relay.local import control
+from relay.local.directory import Site
 from relay.queue.log import Log
-from relay.site import control, setup
+from relay.site import setup
 from relay.site.config import editing_config
-from relay.site.directory import Site
 from relay.subscriptions.patterns import parse_patterns
 from relay.trust.invitations import Invitation
 

@@ -48,13 +48,14 @@ class Ids:
         return found[0].position if found else None
 
     def duplicates(self, seen: Seen, network: bytes, origin: bytes, bundle: Bundle) -> set[int]:
-        sightings = self.find(seen, network, bundle.group, bundle.columns.all_ids)
+        sightings = self.find(seen, network, bundle.columns.id_space, bundle.columns.all_ids)
         return {index for index, earlier in sightings.items() if repeats(earlier, origin, bundle)}
 
     def add(self, entry: Entry, position: int) -> None:
-        value = sighting_of(entry, position)
+        value, columns = sighting_of(entry, position), entry.bundle.columns
         for seen, ids in sightings_in(entry):
-            self.add_keys(seen, entry.network, entry.bundle.group, ids, value)
+            space = columns.group if seen in (Seen.CHUNKED, Seen.BATCH) else columns.id_space
+            self.add_keys(seen, entry.network, space, ids, value)
 
     def add_keys(self, seen: Seen, network: bytes, group: str, keys: bytes, sighting: Sighting) -> None:
         values = _SIGHTING.pack(*sighting) * (len(keys) // ID_BYTES)

@@ -23,11 +23,11 @@ def judge(shelf: Shelf, columns: Columns, *, trial: bool = False) -> Verdict:
 
     Unless it is a trial, the duplicates count from now on as having been published here.
     """
-    history, network, group = shelf.queue.ids, shelf.network, columns.group
-    sightings = history.find(Seen.PRODUCT, network, group, columns.all_ids)
+    history, network, group, space = shelf.queue.ids, shelf.network, columns.group, columns.id_space
+    sightings = history.find(Seen.PRODUCT, network, space, columns.all_ids)
     if not sightings and len(set(array("Q", columns.all_ids)[::2])) == len(columns.names):
         return Verdict(columns.all_ids, [])
-    echoed = history.find(Seen.ECHOED, network, group, columns.all_ids)
+    echoed = history.find(Seen.ECHOED, network, space, columns.all_ids)
     ids, duplicates = [], []
     taken: set[bytes] = set()
     lasts: dict[bytes, Last] = {}
@@ -42,7 +42,7 @@ def judge(shelf: Shelf, columns: Columns, *, trial: bool = False) -> Verdict:
         elif ours or earlier:
             duplicates.append(index)
             if earlier and not (ours or trial):
-                history.add_keys(Seen.ECHOED, network, group, product_id, earlier)
+                history.add_keys(Seen.ECHOED, network, space, product_id, earlier)
             ids.append(last.id if last and last.digest == digest == product_id else product_id)
             continue
         ids.append(product_id)
@@ -65,6 +65,7 @@ def without_duplicates(columns: Columns, bodies: Buffer, verdict: Verdict) -> tu
         b"" if ids == digests else ids,
         [columns.attributes[index] for index in kept if columns.attributes],
         columns.chunks,
+        columns.scope,
     )
     return rest, b"".join(bodies[offsets[index] : offsets[index + 1]] for index in kept)
 

@@ -62,7 +62,7 @@ class Shelf(Store):
         bundle, shown = entry.bundle, set()
         for network, streams in self.queue.index.streams.items():
             if network != self.network and streams:
-                find = partial(self.queue.ids.find, network=network, group=bundle.group)
+                find = partial(self.queue.ids.find, network=network, group=bundle.columns.id_space)
                 sightings = find(Seen.PRODUCT, ids=bundle.columns.all_ids)
                 if entry.listed:
                     notices = find(Seen.NOTICE, ids=bundle.columns.all_ids)

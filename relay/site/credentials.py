@@ -6,7 +6,7 @@ from relay.codec import cbor
 from relay.codec.records import convert, pack
 from relay.errors import DamagedError, Refusal, RelayError
 from relay.files import replacing
-from relay.site.directory import Site
+from relay.local.directory import Site
 from relay.trust.keys import KEY_BYTES, Key
 from relay.trust.passes import Chain, Pass, read_pass
 

@@ -12,18 +12,22 @@ from typing import Any
 import trio
 
 from relay.errors import RelayError
+from relay.local import control
+from relay.local.directory import Site
+from relay.local.worker import Orders
 from relay.peer.context import Context, Settings
 from relay.peer.driver import Driver
 from relay.peer.fetching import Match
 from relay.peer.node import Node
 from relay.queue.entries import Entry, Query
 from relay.reports import Tally, log
-from relay.site import control, status
+from relay.settings import Table
+from relay.site import status
 from relay.site.config import Config, Membership, load_config
 from relay.site.credentials import Credentials, load_credentials
-from relay.site.directory import Site
 from relay.site.intake import Intake
 from relay.site.server import Command, ControlServer
+from relay.site.services import SERVICES
 from relay.site.workers import Job, Workers
 from relay.trust.certificates import listener_context
 from relay.words import format_address
@@ -32,7 +36,7 @@ _MAINTENANCE_INTERVAL = 0.25
 _BACKLOG = 1024
 
 
-def run_daemon(site: Site) -> None:
+def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
@@ -40,7 +44,7 @@ def run_daemon(site: Site) -> None:
         if not (lock := site.lock("daemon")):
             raise RelayError(f"relayd is already running for {site.directory}. See `relay status`.")
         stack.enter_context(lock)
-        config = load_config(site)
+        config = load_config(site, overrides)
         listeners = [stack.enter_context(_listen(*config.listen))] if config.listen else []
         # Binding first tells a publisher that is writing the queue itself to hand it over.
         control_socket = stack.enter_context(_bind_control(site))
@@ -50,7 +54,7 @@ def run_daemon(site: Site) -> None:
             lock = site.lock("writer", wait=True)
         assert lock
         stack.enter_context(lock)
-        daemon = stack.enter_context(closing(Daemon(site)))
+        daemon = stack.enter_context(closing(Daemon(site, overrides)))
         trio.run(daemon.run, listeners, control_socket)
 
 
@@ -81,10 +85,11 @@ class Daemon:
     _driver: Driver
     _workers: Workers
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, overrides: dict[str, Table]) -> None:
         self._site = site
+        self._overrides = overrides
         self._tally = Tally()
-        self._config = load_config(site)
+        self._config = load_config(site, overrides)
         self._listening = format_address(*self._config.listen) if self._config.listen else None
         self._intake = Intake(site, self._config, load_credentials(site), self._tally.report)
         self._intake.forward = self._forward
@@ -99,7 +104,7 @@ class Daemon:
                 self._workers = Workers(self._site, self._intake.queue, nursery)
                 self._configure(self._config, credentials)
                 server = ControlServer(
-                    self._intake, self._workers, self._driver.read_clock, self._run_command
+                    self._intake, self._nodes, self._workers, self._driver.read_clock, self._run_command
                 )
                 nursery.start_soon(self._maintain)
                 nursery.start_soon(trio.serve_listeners, server.serve, [_adopted(control_socket)])
@@ -134,7 +139,7 @@ class Daemon:
         sender.forward(entry)
 
     def _reload(self) -> None:
-        config, credentials = load_config(self._site), load_credentials(self._site)
+        config, credentials = load_config(self._site, self._overrides), load_credentials(self._site)
         if (config.listen, config.queue_bytes) != (self._config.listen, self._config.queue_bytes):
             log.warning("a change to listen or queue_size waits for a restart")
         self._intake.queue.overflow.ceiling = config.spool_bytes
@@ -159,13 +164,13 @@ class Daemon:
                 )
                 node = self._nodes[network_id] = self._driver.start(context)
             node.revoke([signed for owner, signed in credentials.revocations if owner == network_id])
-        self._workers.configure(_jobs(config))
+        self._workers.configure(_jobs(config, credentials))
 
     async def _run_command(self, command: Command) -> Any:
         if isinstance(command, control.Reload):
             return self._reload()
         active = [self._nodes[own.network] for own in self._intake.credentials.active]
-        if isinstance(command, control.Status):
+        if isinstance(command, control.Status | control.View):
             process = {"pid": os.getpid(), "listen": self._listening, "workers": self._workers.snapshot()}
             return status.snapshot(active, self._tally) | process
         for node in active:
@@ -185,9 +190,9 @@ class Daemon:
         log.info("stopped")
 
 
-def _jobs(config: Config) -> list[Job]:
-    jobs = [Job("archive", "relay.site.archiver", takes_backlog=True)] if config.archive else []
-    return [*jobs, Job("actions", "relay.site.actions")] if config.actions else jobs
+def _jobs(config: Config, credentials: Credentials) -> list[Job]:
+    exportable = [own.network.hex() for own in credentials.passes if own.may_export]
+    return [Job(name, SERVICES[name], Orders(table, exportable)) for name, table in config.tables.items()]
 
 
 def _settings(config: Config, membership: Membership) -> Settings:

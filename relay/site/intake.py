@@ -8,6 +8,8 @@ from relay import limits
 from relay.archive.archive import Archive
 from relay.codec.bundle import Columns
 from relay.errors import Reason, Refusal, RelayError
+from relay.local import control
+from relay.local.directory import Site
 from relay.product import Buffer, decode_name
 from relay.queue import publishing
 from relay.queue.entries import Entry
@@ -15,10 +17,8 @@ from relay.queue.holds import Hold
 from relay.queue.shelf import Shelf
 from relay.queue.writer import Queue
 from relay.reports import Report
-from relay.site import control
 from relay.site.config import Config
 from relay.site.credentials import Credentials
-from relay.site.directory import Site
 from relay.trust.network import Network
 from relay.trust.passes import Pass
 
@@ -67,14 +67,16 @@ class Intake:
                 )
 
     def outlets_for(self, request: control.Publish) -> list[Outlet]:
-        group = request.columns.group
+        columns = request.columns
         passes = [self.credentials.named(request.network)] if request.network else self.credentials.active
-        allowed = [self.outlets[own.network] for own in passes if own.may_publish(group)]
+        allowed = [
+            self.outlets[own.network] for own in passes if own.may_publish(columns.group, columns.scope)
+        ]
         if not allowed:
-            raise Refusal(Reason.NO_RIGHT, _no_right(passes[0], group))
+            raise Refusal(Reason.NO_RIGHT, _no_right(passes[0], columns.id_space))
         for network, shelf in allowed:
             network.check_standing(network.own, time.time())
-            if misfit := shelf.misfit(request.columns):
+            if misfit := shelf.misfit(columns):
                 raise Refusal(Reason.TOO_BIG, misfit)
         if self.queue.overflow.is_full:
             detail = (

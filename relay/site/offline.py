@@ -3,12 +3,12 @@
 from collections import deque
 from typing import BinaryIO
 
+from relay.local import control
+from relay.local.directory import Site
 from relay.product import Buffer
 from relay.reports import Tally
-from relay.site import control
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
-from relay.site.directory import Site
 from relay.site.intake import Intake, Submissions
 
 

@@ -1,6 +1,6 @@
 """The daemon's end of the control socket."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import count
 from time import time
@@ -12,23 +12,26 @@ from relay import limits
 from relay.codec.frames import FrameReader, frame_start
 from relay.codec.records import pack
 from relay.errors import RelayError
+from relay.local import control
+from relay.peer.node import Node
 from relay.queue.holds import Hold
-from relay.site import control
 from relay.site.intake import Intake, Submissions
 from relay.site.workers import Workers
 
-Command = control.Fetch | control.Status | control.Reload
+Command = control.Fetch | control.Status | control.View | control.Reload
 
 
 class ControlServer:
     def __init__(
         self,
         intake: Intake,
+        nodes: Mapping[bytes, Node],
         workers: Workers,
         read_clock: Callable[[], None],
         run: Callable[[Command], Awaitable[Any]],
     ) -> None:
         self.intake = intake
+        self.nodes = nodes
         self.workers = workers
         self.read_clock = read_clock
         self.run = run

@@ -12,11 +12,11 @@ import tomlkit
 from relay.codec import cbor
 from relay.errors import RelayError
 from relay.files import replacing
+from relay.local.directory import Site
 from relay.queue.log import RING_FILE, STATE_FILE
 from relay.queue.ring import Ring
 from relay.site import config
 from relay.site.credentials import Credentials, load_credentials, save_key
-from relay.site.directory import Site
 from relay.subscriptions.parsing import is_file
 from relay.subscriptions.patterns import Patterns
 from relay.trust import invitations

@@ -1,4 +1,4 @@
-"""Supervising the processes that work beside `relayd`. Their own side is in `worker.py`."""
+"""Supervising the processes that work beside `relayd`. Their own side is in `local/worker.py`."""
 
 import json
 import logging
@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import trio
 
 from relay import limits
+from relay.local.directory import Site
+from relay.local.worker import CURSOR_PREFIX, Orders
 from relay.queue.holds import Hold
 from relay.queue.writer import Queue
 from relay.reports import log
-from relay.site.directory import Site
-from relay.site.worker import CURSOR_PREFIX, RELOAD
+from relay.site.services import Service
 from relay.words import format_duration, printable
 
 _HOLD_PREFIX = f"local {CURSOR_PREFIX}".encode()
@@ -26,10 +27,8 @@ _LAST_WORDS = 0.1
 
 class Job(NamedTuple):
     name: str
-    module: str
-    """It has a function `work(worker: Worker) -> None`."""
-    takes_backlog: bool = False
-    """Whether its very first run begins with what the queue already holds."""
+    service: Service
+    orders: Orders
 
 
 class Workers:
@@ -49,14 +48,16 @@ class Workers:
                 self._queue.hold(key, None)
         for name, job in wanted.items():
             if name in self._running:
-                self._running[name].reload()
+                self._running[name].reload(job.orders)
             else:
                 self._running[name] = _Supervisor(self._site, job, self._hold_for(job))
                 self._nursery.start_soon(self._running[name].run)
 
     def _hold_for(self, job: Job) -> int:
+        if not job.service.follows:
+            return 0
         earlier = self._queue.overflow.holds.get(_hold_key(job.name))
-        position = earlier.position if earlier else 0 if job.takes_backlog else self._queue.ring.head
+        position = earlier.position if earlier else 0 if job.service.takes_backlog else self._queue.ring.head
         self._queue.hold(_hold_key(job.name), Hold(job.name, b"", position), promptly=True)
         return position
 
@@ -80,10 +81,11 @@ class _Supervisor:
     def __init__(self, site: Site, job: Job, position: int) -> None:
         self.scope = trio.CancelScope()
         self._name = job.name
-        self._command = [sys.executable, "-P", "-m", "relay.site.worker"]
-        self._command += [str(site.directory), job.name, job.module, str(position)]
+        self._command = [sys.executable, "-P", "-m", "relay.local.worker"]
+        self._command += [str(site.directory), job.name, job.service.worker, str(position)]
         self._pid: int | None = None
-        self._channel: socket.socket | None = None
+        self._orders = job.orders
+        self._reordered = trio.Event()
         self._pausing = trio.CancelScope()
         self._restarts = 0
         self._problem: str | None = None
@@ -92,11 +94,10 @@ class _Supervisor:
     def snapshot(self) -> dict[str, Any]:
         return self._status | {"pid": self._pid, "restarts": self._restarts, "problem": self._problem}
 
-    def reload(self) -> None:
+    def reload(self, orders: Orders) -> None:
+        self._orders = orders
         self._pausing.cancel()  # What made it fail may have been put right.
-        if self._channel:
-            with suppress(OSError):
-                self._channel.send(RELOAD)
+        self._reordered.set()
 
     async def run(self) -> None:
         pause = _FIRST_PAUSE
@@ -127,12 +128,11 @@ class _Supervisor:
                 self._command, stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, process_group=0
             )
             theirs.close()
-            ours.setblocking(False)
-            self._pid, self._channel, self._problem = process.pid, ours, None
+            self._pid, self._problem = process.pid, None
             try:
                 await self._attend(process, ours)
             finally:
-                self._pid = self._channel = None
+                self._pid = None
         return await process.wait()
 
     async def _attend(self, process: trio.Process, channel: socket.socket) -> None:
@@ -140,7 +140,7 @@ class _Supervisor:
         async with trio.open_nursery() as nursery:
             logging_scope = trio.CancelScope(shield=True)
             nursery.start_soon(self._copy_log, process.stdout, logging_scope)
-            nursery.start_soon(self._take_statuses, channel)
+            nursery.start_soon(self._converse, channel)
             try:
                 await process.wait()
             finally:
@@ -164,11 +164,20 @@ class _Supervisor:
                     if level == logging.CRITICAL:
                         self._problem = printable(text)
 
-    async def _take_statuses(self, channel: socket.socket) -> None:
-        async with trio.SocketStream(trio.socket.from_stdlib_socket(channel.dup())) as stream:
+    async def _converse(self, channel: socket.socket) -> None:
+        stream = trio.SocketStream(trio.socket.from_stdlib_socket(channel.dup()))
+        async with stream, trio.open_nursery() as nursery:
+            nursery.start_soon(self._give_orders, stream)
             async for line in _lines(stream, limits.WORKER_STATUS_BYTES):
                 with suppress(ValueError):  # A killed worker can leave half a line.
                     self._status = json.loads(line)
+
+    async def _give_orders(self, stream: trio.SocketStream) -> None:
+        with suppress(trio.BrokenResourceError):
+            while True:
+                self._reordered = trio.Event()
+                await stream.send_all(json.dumps(self._orders, default=str).encode() + b"\n")
+                await self._reordered.wait()
 
 
 async def _lines(stream: trio.abc.ReceiveStream, longest: int) -> AsyncIterator[bytes]:

@@ -103,5 +103,5 @@ class Network:
             raise Refusal(Reason.TAMPERED, f"the seal of a bundle in {bundle.group} is not {origin.name}'s")
         bundle.check_bodies()
         self.check_standing(origin, max(moment, bundle.header.sealed))
-        if not origin.may_publish(bundle.group):
-            raise Refusal(Reason.NO_RIGHT, f"{origin.name} may not publish to {bundle.group}")
+        if not origin.may_publish(bundle.group, bundle.columns.scope):
+            raise Refusal(Reason.NO_RIGHT, f"{origin.name} may not publish to {bundle.columns.id_space}")

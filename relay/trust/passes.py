@@ -14,7 +14,7 @@ from relay import limits
 from relay.codec.records import Record, Time, pack, unpack
 from relay.errors import Reason, Refusal, RelayError
 from relay.product import ID_BYTES
-from relay.subscriptions.patterns import Reach, parse_patterns, reaches
+from relay.subscriptions.patterns import Reach, covers, parse_patterns, reaches
 from relay.trust.keys import STAMP_BYTES, Key, KeyBytes, Purpose, is_signed, message_of, site_id
 
 NEVER = float(2**35)
@@ -80,8 +80,9 @@ class Pass:
     def may_read(self, group: str) -> bool:
         return reaches(self.read, group)
 
-    def may_publish(self, group: str) -> bool:
-        return reaches(self.publish, group)
+    def may_publish(self, group: str, scope: str = "") -> bool:
+        """Ids with a scope suppress products in all of its subgroups, so they need the right to them all."""
+        return reaches(self.publish, group) and (not scope or _reaches_all_of(self.publish, scope))
 
     def extended(self, issuer: Key, grant: Grant) -> "Pass":
         room = 2 if grant.role == Role.INVITATION else 1  # An invitation must leave room to accept it.
@@ -94,6 +95,11 @@ class Pass:
 @lru_cache(limits.MEMBERS)
 def read_pass(chain: tuple[bytes, ...]) -> Pass:
     return Pass(chain)
+
+
+@lru_cache(limits.CACHED_GROUPS)
+def _reaches_all_of(reach: Reach, scope: str) -> bool:
+    return covers(reach, (parse_patterns(f"{scope}.*"),))
 
 
 def found_network(key: Key, name: str, now: float) -> Pass:

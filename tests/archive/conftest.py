@@ -4,7 +4,7 @@ import pytest
 
 from relay.archive.archive import Archive
 from relay.archive.keeper import keeping
-from relay.archive.policy import Policy
+from relay.archive.setup import Policy
 from relay.queue.entries import Entry
 from relay.queue.records import Kind
 from relay.subscriptions.patterns import parse_patterns

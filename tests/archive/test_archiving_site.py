@@ -10,8 +10,8 @@ import pytest
 import relay
 from relay.archive.archive import whole_log
 from relay.demo.sandbox import RELAY, wait_until
+from relay.local.cursor import replay
 from relay.queue.log import Log
-from relay.site.cursor import replay
 from relay.subscriptions.parsing import parse_subscription
 from tests.conftest import checked_sandbox
 

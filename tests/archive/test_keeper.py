@@ -6,7 +6,7 @@ import pytest
 
 from relay import limits
 from relay.archive.keeper import keeping
-from relay.archive.policy import Policy
+from relay.archive.setup import Policy
 from relay.errors import Reason, RelayError
 from relay.site.config import parse_config
 from relay.subscriptions.patterns import parse_patterns

@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from relay.consumer import Products
-from relay.site.cursor import Cursor
-from relay.site.directory import Site
+from relay.local.cursor import Cursor
+from relay.local.directory import Site
 from relay.subscriptions.parsing import parse_subscription
 
 

@@ -13,10 +13,12 @@ LAUNCHER = """
 import runpy, sys
 from pathlib import Path
 from relay.site import daemon
+from relay.local.worker import Orders
+from relay.site.services import Service
 from relay.site.workers import Job
 
 names = Path(sys.argv[-1]) / "jobs"
-daemon._jobs = lambda config: [Job(name, name) for name in names.read_text().split()]
+daemon._jobs = lambda *_: [Job(name, Service("", name), Orders({}, [])) for name in names.read_text().split()]
 sys.argv = ["relay", *sys.argv[-3:]]
 runpy.run_module("relay", run_name="__main__")
 """
@@ -63,7 +65,7 @@ def work(worker):
 def site(sandbox, tmp_path, monkeypatch):
     for name, source in {"launcher": LAUNCHER, "scribe": SCRIBE, "mule": MULE}.items():
         (tmp_path / f"{name}.py").write_text(source)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     site = sandbox.site("site", queue_size="2MB", prefix=[sys.executable, tmp_path / "launcher.py"])
     (site.directory / "jobs").write_text("scribe")
     return site

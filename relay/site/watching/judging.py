@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
-from relay.site.publisher import Receipt
+from relay.local.inlet import Receipt
 from relay.site.watching.agenda import Agenda
 from relay.site.watching.events import Events, Sign
 from relay.site.watching.failures import Failures

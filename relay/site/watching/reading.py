@@ -13,8 +13,8 @@ from blake3 import blake3
 
 from relay import limits
 from relay.errors import RelayError
+from relay.local.content import check_size
 from relay.product import ID_BYTES
-from relay.site.content import check_size
 from relay.wmo import HEAD_BYTES
 
 _STAMP = struct.Struct("<4Q")

@@ -8,7 +8,8 @@ from typing import Self
 
 from relay import limits
 from relay.errors import RelayError
-from relay.site.publisher import Publisher, Receipt
+from relay.local.inlet import Receipt
+from relay.site.publisher import Publisher
 from relay.site.watching.ledger import Ledger, Version
 from relay.site.watching.reading import Reading
 from relay.site.watching.rules import Target

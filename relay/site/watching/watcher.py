@@ -10,8 +10,8 @@ from pathlib import Path
 
 from relay import limits
 from relay.errors import RelayError
+from relay.local.directory import Site
 from relay.product import chunk_hash
-from relay.site.directory import Site
 from relay.site.watching.events import Events, Sign
 from relay.site.watching.judging import Judge, Options
 from relay.site.watching.ledger import Ledger, open_ledger

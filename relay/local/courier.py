@@ -4,18 +4,24 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from relay import limits
 from relay.errors import RelayError
-from relay.site import control
-from relay.site.batches import Batch
-from relay.site.directory import Site
-
-if TYPE_CHECKING:
-    from relay.site.offline import OfflineClient
+from relay.local import control
+from relay.local.batches import Batch
+from relay.local.directory import Site
+from relay.product import Buffer
 
 _RETRY = 0.02
+
+
+class Writer(Protocol):
+    def send(self, request: control.Publish | control.Upload, body: Buffer) -> None: ...
+
+    def receive(self) -> control.Reply: ...
+
+    def close(self) -> None: ...
 
 
 class Courier:
@@ -26,11 +32,13 @@ class Courier:
         site: Site,
         on_reply: Callable[[Batch, control.Published], None],
         on_progress: Callable[[int], object],
+        become_writer: Callable[[], Writer | None],
     ) -> None:
         self._site = site
         self._on_reply = on_reply
         self._on_progress = on_progress
-        self._client: control.Client | OfflineClient | None = None
+        self._become_writer = become_writer
+        self._client: Writer | None = None
         self._waiting: deque[Batch] = deque()
         self._sent = 0
 
@@ -71,7 +79,7 @@ class Courier:
             self._waiting.pop().close()
         self._disconnect()
 
-    def _connected(self) -> "control.Client | OfflineClient":
+    def _connected(self) -> Writer:
         if not self._client:
             raise ConnectionResetError
         return self._client
@@ -107,12 +115,8 @@ class Courier:
         deadline = time.monotonic() + limits.WRITER_WAIT
         while time.monotonic() < deadline:
             self._disconnect()
-            if connection := self._site.connect():
-                self._client = control.Client(connection)
-            elif lock := self._site.lock("writer"):
-                from relay.site.offline import OfflineClient
-
-                self._client = OfflineClient(self._site, lock)
+            connection = self._site.connect()
+            self._client = control.Client(connection) if connection else self._become_writer()
             with suppress(ConnectionError):
                 return self._transmit(self._waiting)
             time.sleep(_RETRY)

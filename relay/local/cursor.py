@@ -13,13 +13,13 @@ from relay.archive.archive import whole_log
 from relay.consumer import Products, Supply
 from relay.errors import RelayError
 from relay.files import replacing
+from relay.local import control
+from relay.local.directory import Site
 from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE
 from relay.queue.records import Kind, Record
 from relay.ranges import ENDLESS
 from relay.reports import log
-from relay.site import control
-from relay.site.directory import Site
 from relay.subscriptions.subscription import Subscription
 from relay.words import counted, format_time
 
@@ -53,6 +53,7 @@ class Cursor(Supply):
         sync: Callable[[], None] = lambda: None,
         first_position: int | None = None,
         in_background: bool = False,
+        admits: Callable[[Entry], bool] = lambda _: True,
     ) -> None:
         """With a `name` it is durable. `sync` is then called before each new place is saved, and must make
         durable what was done with every product that has been taken off `unfinished`. With
@@ -67,6 +68,7 @@ class Cursor(Supply):
         self._site = site
         self.subscription = subscription
         self._sync = sync
+        self._admits = admits
         self._name = name
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
@@ -148,7 +150,7 @@ class Cursor(Supply):
 
     def _offer(self, record: Record, entry: Entry | None) -> bool:
         done = self._place.done if record.position == self._place.position else 0
-        if entry and (indexes := self._select(record, entry, done)):
+        if entry and self._admits(entry) and (indexes := self._select(record, entry, done)):
             self.unfinished.extend(self._log.products(record, entry, indexes))
             self._batch = Place(record.position, 0, record.epoch, record.ordinal, record.latest), indexes
         return self._batch is not None

@@ -9,9 +9,9 @@ from relay import limits
 from relay.codec.bundle import AttributeMap, Columns
 from relay.codec.records import convert
 from relay.errors import Refusal, RelayError
+from relay.local import control
+from relay.local.content import check_size
 from relay.product import Attributes, Buffer, chunk_hash, content_digest, keyed_id, large_digest
-from relay.site import control
-from relay.site.content import check_size
 
 Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
 """A product's creation time, key and attributes."""
@@ -20,8 +20,9 @@ _ROW_BYTES = 48
 
 
 class Batch:
-    def __init__(self, group: str, network: str | None) -> None:
+    def __init__(self, group: str, network: str | None, scope: str = "") -> None:
         self.group = group
+        self._scope = scope
         self.names: list[bytes] = []
         self.weight = 0
         self._network = network
@@ -62,7 +63,7 @@ class Batch:
             self._attributes[len(self.names)] = _checked(attributes)
             self.weight += len(attributes) * 8 * limits.ATTRIBUTE_LENGTH
         if key is not None:
-            self._keyed_ids[len(self.names)] = keyed_id(self._group_bytes, key)
+            self._keyed_ids[len(self.names)] = keyed_id(self._scope.encode() or self._group_bytes, key)
         self.names.append(name)
         self._sizes.append(size)
         self._created.append(float(created))
@@ -82,6 +83,7 @@ class Batch:
             else b"",
             [self._attributes.get(row, {}) for row in rows] if self._attributes else [],
             self._chunk_hashes,
+            self._scope,
         )
         yield control.Publish(self._token, self._network, columns), b"".join(self._bodies)
         if self._large:

@@ -25,19 +25,28 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
-from relay.reports import log
-from relay.site.cursor import Cursor
-from relay.site.directory import Site
+from relay.local.cursor import Cursor
+from relay.local.directory import Site
+from relay.queue.entries import Entry
+from relay.reports import Tally, log
+from relay.settings import Table
 from relay.subscriptions.subscription import Subscription
 
 CURSOR_PREFIX = "worker."
-RELOAD = b"r"
 
 _PUBLISH_INTERVAL = 0.1
+
+
+class Orders(NamedTuple):
+    """What `relayd` tells a worker when it starts, and at each reload."""
+
+    table: Table
+    exportable: list[str]
+    """The networks whose passes let this site export through gateways, in hex."""
 
 
 class Worker:
@@ -48,16 +57,26 @@ class Worker:
         """Once this is set, `work` has `limits.WORKER_STOP_WAIT` to return before the process is killed."""
         self.wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         """A descriptor that becomes readable on a reload or a stop. `take_reload` clears it."""
+        self.tally = Tally()
+        """Refusals and drops that are reported to this reach the log, the status and the metrics."""
         self._position = position
+        self._lines = channel.makefile("rb", buffering=0)
+        self._orders = Orders(*json.loads(self._lines.readline()))
         self._channel = channel
         self._reloads = self._reloads_taken = 0
         self._status: dict[str, Any] = {}
         signal.signal(signal.SIGTERM, self._stop)
         threading.Thread(target=self._attend, daemon=True).start()
 
-    def cursor(
-        self, subscription: Subscription, sync: Callable[[], None], *, in_background: bool = False
-    ) -> Cursor:
+    @property
+    def table(self) -> Table:
+        """Its table of `relay.toml`, as of the last reload."""
+        return self._orders.table
+
+    def may_export(self, entry: Entry) -> bool:
+        return entry.network.hex() in self._orders.exportable
+
+    def cursor(self, subscription: Subscription, sync: Callable[[], None], **options: Any) -> Cursor:
         """Its durable place in the queue. The spool keeps what lies beyond, however long it is down."""
         name = CURSOR_PREFIX + self.name
         return Cursor(
@@ -67,7 +86,7 @@ class Worker:
             name=name,
             sync=sync,
             first_position=self._position,
-            in_background=in_background,
+            **options,
         )
 
     def take_reload(self) -> bool:
@@ -111,16 +130,19 @@ class Worker:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _converse(self) -> None:
-        sent = self._status
+        sent, counted = self._status, 0
         while True:
             if select.select([self._channel], [], [], _PUBLISH_INTERVAL)[0]:
-                if not self._channel.recv(64):
+                if not (line := self._lines.readline()).endswith(b"\n"):
                     return
+                self._orders = Orders(*json.loads(line))
                 self._reloads += 1
                 os.eventfd_write(self.wakeup, 1)
-            if self._status is not sent:
-                sent = self._status
-                self._channel.sendall(json.dumps(sent).encode() + b"\n", socket.MSG_NOSIGNAL)
+            self.tally.maintain()
+            if self._status is not sent or counted != self.tally.total:
+                sent, counted = self._status, self.tally.total
+                line = json.dumps(sent | {"refusals": self.tally.snapshot()}).encode()
+                self._channel.sendall(line + b"\n", socket.MSG_NOSIGNAL)
 
 
 def _main(directory: str, name: str, module: str, position: str) -> None:

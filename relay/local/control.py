@@ -11,8 +11,8 @@ from relay.codec.bundle import Columns
 from relay.codec.frames import FrameReader, frame_start
 from relay.codec.records import Count, Id, Record, pack, unpacker
 from relay.errors import RelayError
+from relay.local.directory import Site
 from relay.product import Buffer
-from relay.site.directory import Site
 
 
 class Publish(Record, tag="publish-1"):
@@ -54,6 +54,13 @@ class Status(Record, tag="status"):
     pass
 
 
+class View(Record, tag="view"):
+    """Something that only the daemon knows, by name."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
 class Reload(Record, tag="reload"):
     pass
 
@@ -66,7 +73,7 @@ class Failed(Record, tag="failed"):
     message: str
 
 
-Request = Publish | Upload | Follow | Fetch | Status | Reload
+Request = Publish | Upload | Follow | Fetch | Status | View | Reload
 Reply = Published | Done | Failed
 
 

@@ -1,0 +1,55 @@
+"""What is archived, and for how long: the `[archive]` table."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from relay import limits
+from relay.errors import RelayError
+from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
+from relay.subscriptions.patterns import Patterns, example, parse_patterns
+from relay.words import format_size, parse_duration
+
+EXAMPLES = {"groups": '"wx.*,!wx.radar.*"', "max_age": '"30d"', "max_size": '"2TB"'}
+
+
+class Policy(NamedTuple):
+    groups: Patterns
+    max_age: float | None = None
+    max_bytes: int | None = None
+
+
+class _Fields(Fields):
+    groups: str = "*"
+    max_age: str | None = None
+    max_size: str | int | None = None
+
+
+def parse(table: Table, directory: Path) -> Policy:
+    fields = read_table(table, _Fields, EXAMPLES)
+    if fields.max_age is None and fields.max_size is None:
+        raise Mistake("archive", 'The archive has no limit. Add max_age = "30d", max_size = "2TB" or both.')
+    return Policy(
+        parsed("groups", _some_groups, fields.groups),
+        None if fields.max_age is None else parsed("max_age", _age, fields.max_age),
+        None if fields.max_size is None else parsed("max_size", _size, fields.max_size),
+    )
+
+
+def _some_groups(text: str) -> Patterns:
+    if example((groups := parse_patterns(text),)) is None:
+        raise RelayError(f"{text!r} selects nothing. Put exclusions last, like '*,!wx.radar.*'.")
+    return groups
+
+
+def _age(text: str) -> float:
+    # Read as seconds or minutes, 30 days or 8 months would empty the archive.
+    if not (age := parse_duration(text)) or re.fullmatch(r"[\d.\s]+m?\s*", text.lower()):
+        raise RelayError(f"{text!r} would delete nearly everything. Write it like 240d, 12h or 30min.")
+    return age
+
+
+def _size(text: str) -> int:
+    if (size := size_with_unit(text)) < limits.SMALLEST_ARCHIVE:
+        raise RelayError(f"An archive needs at least {format_size(limits.SMALLEST_ARCHIVE)}. Give more.")
+    return size

@@ -1,0 +1,1 @@
+"""Speaking other systems' protocols. Each gateway is off until it is configured."""

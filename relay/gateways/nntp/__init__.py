@@ -1,0 +1,1 @@
+"""The gateway to news servers and newsreaders."""

@@ -1,0 +1,1 @@
+"""What any process at a site uses to reach its queue and its daemon."""

@@ -1,0 +1,1 @@
+"""The web page, the metrics and products over HTTP."""
