@@ -1,0 +1,1 @@
+"""Sparkplug B: the metrics of edge nodes and their devices, as products."""

@@ -1,0 +1,1 @@
+"""WMO's WIS2: notifications on a broker, and the data over HTTP."""
