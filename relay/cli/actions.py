@@ -191,7 +191,7 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
 
     start_logging(verbose=False)
     site, subscription = Site.existing(), load_subscription(patterns)
-    if not (setup := Setup(files, Path.cwd()) if files else load_config(site).setups.get("actions")):
+    if not (setup := Setup.of(files, Path.cwd()) if files else load_config(site).setups.get("actions")):
         raise RelayError(f"{site.config_file} names no rules. Give --pqact FILE.")
     if until is not None and until < since:
         raise RelayError("--until is before --since. Swap them.")

@@ -72,7 +72,7 @@ def read(
     folder, state = Folder(to) if to else None, (to or Path.cwd()) / STATE_DIRECTORY
     keep = partial(_keep, folder, as_json)
     if pqact or scour:
-        setup = Setup(pqact, Path.cwd(), scour)
+        setup = Setup.of(pqact, Path.cwd(), scour)
         stopped_by = _act(partial(reader, directory=state), setup, state, folder, keep, follow=not once)
     else:
         if folder:

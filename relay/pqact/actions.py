@@ -37,7 +37,7 @@ class Noop(Store):
 
 class File(Store):
     def destination(self, step: Step, args: tuple[str, ...]) -> str:
-        return args[-1]
+        return step.full(args[-1])
 
     def write(self, jobs: list[Job], files: Files) -> None:
         for step, alike in groupby(jobs.copy(), lambda job: job.step):
@@ -47,7 +47,7 @@ class File(Store):
                     files.replace(job, payloads.filtered(job.product, options))
             else:
                 pieces = chain.from_iterable([payloads.filtered(job.product, options) for job in run])
-                files.append(run[0].args[-1], step.fixed_parts, pieces, flush=options.flush)
+                files.append(run[0].args[-1], step, pieces, flush=options.flush)
             for job in run if options.log else ():
                 log.info("Filed in %s: %s", printable(job.args[-1]), printable(job.product.name))
             del jobs[: len(run)]
@@ -62,10 +62,10 @@ class DbFile(Store):
         key text primary key, "group" text, name text, created real, data blob)"""
 
     def destination(self, step: Step, args: tuple[str, ...]) -> str:
-        return f"{step.action}\0{args[0]}"
+        return f"{step.action}\0{step.full(args[0])}"
 
     def write(self, jobs: list[Job], files: Files) -> None:
-        path = files.places.prepare(jobs[0].args[0], jobs[0].step.fixed_parts)
+        path = files.places.prepare(jobs[0].args[0], jobs[0].step)
         with closing(sqlite3.connect(path, timeout=0)) as database, database:
             database.execute("pragma journal_mode = wal")
             database.execute(self._TABLE)
@@ -91,7 +91,7 @@ class Command(ABC):
     """The child says when it has dealt with a product. For the others, having read it is enough."""
 
     def destination(self, step: Step, args: tuple[str, ...]) -> str:
-        return "\0".join((step.action, *args))
+        return "\0".join((step.action, step.directory, *args))
 
     def command(self, job: Job) -> Sequence[str]:
         return job.args

@@ -24,7 +24,9 @@ def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
 
 
 class Child:
-    def __init__(self, command: Sequence[str], directory: str, *, answers: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], directory: str, environment: dict[str, str], *, answers: bool
+    ) -> None:
         self.written = 0
         self._grown = False
         try:
@@ -34,6 +36,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE if answers else None,
                 cwd=directory,
+                env=environment,
                 process_group=0,
             )
         except OSError as error:

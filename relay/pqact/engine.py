@@ -1,6 +1,7 @@
 """Acting on products. A site, a reader and a replay all drive this one class, through `running.run`."""
 
 import fcntl
+import os
 import sqlite3
 import threading
 import time
@@ -30,6 +31,7 @@ from relay.pqact.scouring import Scourer
 from relay.pqact.setup import Setup
 from relay.product import Product
 from relay.reports import Tally, log
+from relay.words import printable
 
 _NOTE_INTERVAL = 5.0
 
@@ -40,13 +42,11 @@ class Engine:
     ) -> None:
         """It keeps its own files in `state`. Expiry never enters the `spared` directories."""
         state.mkdir(parents=True, exist_ok=True)
-        setup.directory.mkdir(parents=True, exist_ok=True)
         self._claim = (state / "actions.lock").open("ab")
         try:
             fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise RelayError(f"Another process is running the rules from {state}. Stop it first.") from None
-        self.directory = str(setup.directory.absolute())
         self.backlog = Backlog(state)
         self._state, self._replaying, self._spared = state, replaying, (state, *spared)
         self._lock = threading.RLock()
@@ -55,11 +55,12 @@ class Engine:
         self._journal = Journal(state)
         self._scores = Scores(self.backlog.recall(STATUS_NOTE))
         draft = f".relay-draft-{xxh32_hexdigest(bytes(state.absolute()))}"
-        self._files = Files(Places(self.directory, self._tally.report), self._journal, draft)
+        self._files = Files(Places(self._tally.report), self._journal, draft)
         self._decoders = Decoders()
+        self._environment: dict[str, str] = {}
         self._dispatcher = Dispatcher(
             Workshop(
-                self.directory, self._files, self.backlog, self._decoders, self._scores, self._tally.report
+                self._environment, self._files, self.backlog, self._decoders, self._scores, self._tally.report
             )
         )
         self._plan: defaultdict[str, list[Job]] = defaultdict(list)
@@ -67,18 +68,21 @@ class Engine:
         self._planned_bytes = self._unsaved_bytes = 0
         self._reading: float | None = None
         self._noted_at = 0.0
-        self._scourer = Scourer((), self.directory, ())
+        self._scourer = Scourer((), ())
         self._adopt(Rulebook(setup, self.backlog))
 
     def _adopt(self, book: Rulebook) -> None:
         self._book = book
-        self._steps = {rule: Step.of(rule) for each in book.rulesets for rule in each.rules}
+        if (environment := {**os.environ, **book.setup.environment}) != self._environment:
+            self._decoders.dismiss_idle(time.monotonic())
+            self._environment.clear()
+            self._environment.update(environment)
         self._routes = {
             rule: (step, _fixed_destination(rule, step), self._scores[step.rule])
-            for rule, step in self._steps.items()
+            for rule, step in self._book.steps.items()
         }
         self._scourer.stop()
-        self._scourer = Scourer(() if self._replaying else book.expiries, self.directory, self._spared)
+        self._scourer = Scourer(() if self._replaying else book.expiries, self._spared)
         self.backlog.commit()
 
     @contextmanager
@@ -101,11 +105,9 @@ class Engine:
         """Jobs that are waiting finish as their old rules said. Python functions are imported afresh."""
         with self._working():
             try:
-                self._adopt(Rulebook(setup := load(), self.backlog))
-                if str(setup.directory.absolute()) != self.directory:
-                    log.warning("a change to the data directory waits for a restart")
+                self._adopt(Rulebook(load(), self.backlog))
             except RelayError as error:
-                self._book.problems = [f"{error} The earlier rules stay in force."]
+                self._book.problems = [printable(f"{error} The earlier rules stay in force.")]
                 log.error("%s", self._book.problems[0])
             self._decoders.dismiss_idle(time.monotonic(), Action.PYTHON)
 
@@ -203,7 +205,7 @@ class Engine:
         with self._lock:
             now, unsaved = time.time(), self._dispatcher.unsaved()
             behind = max(0.0, now - (self._reading or now))
-            snapshot = self._scores.snapshot(self._steps.values(), self.backlog, unsaved, behind, now)
+            snapshot = self._scores.snapshot(self._book.steps.values(), self.backlog, unsaved, behind, now)
             return snapshot | {"errors": self._book.problems}
 
     @property

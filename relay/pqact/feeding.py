@@ -21,8 +21,10 @@ _PIECES_PER_TURN = 32
 class Feeder:
     """A job is not done while it lies in the pipe, so a decoder that dies loses only what it has read."""
 
-    def __init__(self, action: Command, first: Job, directory: str, now: float) -> None:
-        self.child = Child(action.command(first), directory, answers=action.acknowledges)
+    def __init__(self, action: Command, first: Job, environment: dict[str, str], now: float) -> None:
+        self.child = Child(
+            action.command(first), first.step.directory, environment, answers=action.acknowledges
+        )
         self.name = first.args[0]
         self.rule = first.step.rule
         self.taken: deque[Job] = deque()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from relay import files, limits
-from relay.pqact.jobs import Job
+from relay.pqact.jobs import Job, Step
 from relay.pqact.journal import Journal
 from relay.pqact.places import Places
 from relay.product import Buffer
@@ -28,8 +28,8 @@ class Files:
         self._draft = draft
         self._unsynced: dict[str, int] = {}
 
-    def append(self, path: str, fixed_parts: int | None, pieces: Iterable[Buffer], *, flush: bool) -> None:
-        descriptor, path = self._open(path, fixed_parts)
+    def append(self, path: str, step: Step, pieces: Iterable[Buffer], *, flush: bool) -> None:
+        descriptor, path = self._open(path, step)
         try:
             status = os.fstat(descriptor)
             regular, end = stat.S_ISREG(status.st_mode), status.st_size
@@ -49,23 +49,23 @@ class Files:
         finally:
             os.close(descriptor)
 
-    def _open(self, path: str, fixed_parts: int | None) -> tuple[int, str]:
-        if full := self.places.guess(path, fixed_parts):
+    def _open(self, path: str, step: Step) -> tuple[int, str]:
+        if full := self.places.guess(path, step):
             try:
                 return os.open(full, _WRITING | os.O_APPEND, 0o666), full
             except OSError:
                 pass
-        full = self.places.prepare(path, fixed_parts)
+        full = self.places.prepare(path, step)
         return os.open(full, _WRITING | os.O_APPEND, 0o666), full
 
     def replace(self, job: Job, pieces: Iterable[Buffer]) -> None:
-        path = self.places.prepare(job.args[-1], job.step.fixed_parts)
+        path = self.places.prepare(job.args[-1], job.step)
         try:
             old = os.stat(path)
         except FileNotFoundError:
             old = None
         if old and not stat.S_ISREG(old.st_mode):
-            return self.append(path, None, pieces, flush=False)
+            return self.append(job.args[-1], job.step, pieces, flush=False)
         if old and not job.in_turn and not job.may_replace(_created(path, old)):
             return None
         draft = f"{os.path.dirname(path)}/{self._draft}"

@@ -1,13 +1,15 @@
 """One rule's work on one product, in a form that outlives the rule and the process."""
 
+import os
 from itertools import takewhile
 
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from relay.pqact.rules import FILE_ACTIONS, Action, Options, Rule
+from relay.pqact.setup import Listing
 from relay.pqact.words import captures_in
-from relay.product import Product, encode_name
+from relay.product import Product
 
 
 class Step(Struct, frozen=True):
@@ -17,15 +19,29 @@ class Step(Struct, frozen=True):
     """A key that stays the same when the rule moves to another line."""
     file: str
     line: int
+    directory: str
+    """Where its relative paths start and its command runs. It is absolute, and ends with a slash."""
     action: Action
     options: Options
     fixed_parts: int | None
     """How many parts of the path come before the first that a name affects. None if it affects none."""
 
     @classmethod
-    def of(cls, rule: Rule) -> "Step":
-        key = xxh3_64_hexdigest(encode_name(f"{rule.file}\n{rule.text}"))
-        return cls(key, rule.file, rule.line, rule.action, rule.options, _fixed_parts(rule))
+    def of(cls, rule: Rule, listing: Listing) -> "Step":
+        directory = os.path.join(listing.directory.absolute(), "")
+        identity = (rule.file, rule.text, directory, listing.feedtypes, listing.pattern)
+        return cls(
+            xxh3_64_hexdigest(ascii(identity).encode()),
+            rule.file,
+            rule.line,
+            directory,
+            rule.action,
+            rule.options,
+            _fixed_parts(rule),
+        )
+
+    def full(self, path: str) -> str:
+        return path if path[0] == "/" else self.directory + path
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -27,7 +27,7 @@ _WAIT_FOR_ROOM = 0.05
 class Workshop:
     """What all lanes share."""
 
-    directory: str
+    environment: dict[str, str]
     files: Files
     backlog: Backlog
     decoders: Decoders
@@ -113,7 +113,7 @@ class Lane:
     def _feed(self, action: Command, first: Job, now: float) -> None:
         self._feeder = self._feeder or self._shop.decoders.take(self.destination, now)
         if not self._feeder and self._shop.decoders.has_room(first.step.rule):
-            self._feeder = Feeder(action, first, self._shop.directory, now)
+            self._feeder = Feeder(action, first, self._shop.environment, now)
         if self._feeder:
             self._feeder.feed(self._next, now)
         else:

@@ -10,27 +10,27 @@ from contextlib import suppress
 
 from relay import limits
 from relay.errors import Reason
+from relay.pqact.jobs import Step
 from relay.reports import Report
 
 
 class Places:
-    def __init__(self, directory: str, report: Report) -> None:
-        self._directory = directory
+    def __init__(self, report: Report) -> None:
         self._report = report
-        self._checked: set[tuple[str, int]] = set()
+        self._checked: set[tuple[str, str]] = set()
 
-    def guess(self, path: str, fixed_parts: int | None) -> str | None:
+    def guess(self, path: str, step: Step) -> str | None:
         """The full path, if its folders were lately found in order. Its last part may still be anything."""
-        if fixed_parts is None or (path.rpartition("/")[0], fixed_parts) in self._checked:
-            return path if path[0] == "/" else f"{self._directory}/{path}"
+        if step.fixed_parts is None or (path.rpartition("/")[0], step.rule) in self._checked:
+            return step.full(path)
         return None
 
-    def prepare(self, path: str, fixed_parts: int | None) -> str:
+    def prepare(self, path: str, step: Step) -> str:
         """A full path whose folders exist, and which does not end in a link."""
-        wanted = full = os.path.join(self._directory, path)
-        if fixed_parts is not None:
+        wanted = full = step.full(path)
+        if (fixed_parts := step.fixed_parts) is not None:
             parts = path.split("/")
-            full = root = os.path.join(self._directory, "".join(f"{part}/" for part in parts[:fixed_parts]))
+            full = root = os.path.join(step.directory, "".join(f"{part}/" for part in parts[:fixed_parts]))
             for number, part in enumerate(parts[fixed_parts:], fixed_parts + 1):
                 full = os.path.join(full, part)
                 while _is_in_the_way(full, root, of_folder=number < len(parts)):
@@ -38,7 +38,7 @@ class Places:
             if len(self._checked) >= limits.CHECKED_DIRECTORIES:
                 self.forget()
             if os.path.normpath(full) == os.path.normpath(wanted):
-                self._checked.add((path.rpartition("/")[0], fixed_parts))
+                self._checked.add((path.rpartition("/")[0], step.rule))
             else:
                 detail = f"a file, a folder or a link is in the way of {wanted}, so {full} is used"
                 self._report(Reason.DISK, detail, 1)

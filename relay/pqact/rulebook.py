@@ -3,17 +3,20 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from relay.errors import RelayError
 from relay.pqact.backlog import Backlog
 from relay.pqact.expiry import Expiry, parse_scour
+from relay.pqact.jobs import Step
 from relay.pqact.problems import raise_errors, read_text
 from relay.pqact.rules import FILE_ACTIONS, Rule
 from relay.pqact.ruleset import RuleSet
 from relay.pqact.setup import Setup
 from relay.reports import log
+from relay.words import printable
 
 T = TypeVar("T")
 
@@ -23,10 +26,23 @@ class Rulebook:
         """Raises RelayError for a bad file that has never been good."""
         self.problems: list[str] = []
         self._backlog = backlog
-        self.rulesets = [self._load(path, RuleSet.parse) for path in dict.fromkeys(setup.rules)]
-        rules = [rule for each in self.rulesets for rule in each.rules if rule.action in FILE_ACTIONS]
-        self.expiries = {_sparing(rule.expiry, rules, setup.directory) for rule in rules if rule.expiry}
-        self.expiries.update(*(self._load(path, _expiries) for path in setup.scour))
+        self.setup = setup
+        self.rulesets: list[RuleSet] = []
+        self.steps: dict[Rule, Step] = {}
+        for listing in dict.fromkeys(setup.listings):
+            parse = partial(RuleSet.parse, feedtypes=listing.feedtypes, pattern=listing.pattern)
+            self.rulesets.append(self._load(listing.file, parse))
+            self.steps |= {rule: Step.of(rule, listing) for rule in self.rulesets[-1].rules}
+            _make(listing.directory)
+        filing = {rule: step for rule, step in self.steps.items() if rule.action in FILE_ACTIONS}
+        folders = {_folder(rule, step) for rule, step in filing.items()}
+        self.expiries = {
+            _sparing(_rooted(rule.expiry, step.directory), folders)
+            for rule, step in filing.items()
+            if rule.expiry
+        }
+        for path in setup.scour:
+            self.expiries.update(_rooted(each, setup.directory) for each in self._load(path, _expiries))
 
     def _load(self, path: Path, parse: Callable[[str, str], T]) -> T:
         file = str(path.absolute())
@@ -35,20 +51,38 @@ class Rulebook:
         except RelayError as error:
             if (text := self._backlog.recall(ascii(file))) is None:
                 raise
-            self.problems.append(f"{error} Its earlier rules stay in force.")
-            log.error("%s", self.problems[-1])
+            if (problem := printable(f"{error} Its earlier rules stay in force.")) not in self.problems:
+                self.problems.append(problem)
+                log.error("%s", problem)
             return parse(text, file)
         self._backlog.note(ascii(file), text)
         return parsed
 
 
-def _sparing(expiry: Expiry, rules: list[Rule], directory: Path) -> Expiry:
+def _make(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RelayError(
+            f"Cannot make {directory}: {error.strerror}. Check the path and its rights."
+        ) from None
+
+
+def _folder(rule: Rule, step: Step) -> str:
+    """The fixed directory below which a rule writes."""
+    start = rule.template.words[-1][0][0]
+    return os.path.abspath(os.path.dirname(step.full(start if isinstance(start, str) else "."))) + "/"
+
+
+def _rooted(expiry: Expiry, directory: str | Path) -> Expiry:
+    return replace(expiry, directory=os.path.abspath(os.path.join(directory, expiry.directory)))
+
+
+def _sparing(expiry: Expiry, folders: set[str]) -> Expiry:
     """A rule's expiry stays out of the directories that other rules have further down."""
-    root = os.path.abspath(directory / expiry.directory) + "/"
-    starts = [start for rule in rules if isinstance(start := rule.template.words[-1][0][0], str)]
-    folders = {os.path.abspath(directory / os.path.dirname(start)) + "/" for start in starts} - {root}
+    root = expiry.directory + "/"
     return replace(
-        expiry, spared=tuple(sorted(each[len(root) :] for each in folders if each.startswith(root)))
+        expiry, spared=tuple(sorted(each[len(root) :] for each in folders - {root} if each.startswith(root)))
     )
 
 

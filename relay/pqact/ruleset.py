@@ -9,12 +9,20 @@ from relay.pqact.parsing import parse_rules
 from relay.pqact.problems import Problem, raise_errors, read_text
 from relay.pqact.rules import Firing, Rule
 from relay.product import Product, encode_name
-from relay.subscriptions.feedtypes import FEEDTYPE_KEY, feedtype_in
-from relay.subscriptions.glibc import RegexSet
+from relay.subscriptions.feedtypes import ANY, FEEDTYPE_KEY, feedtype_in
+from relay.subscriptions.glibc import Regex, RegexSet
 
 
 class RuleSet:
-    def __init__(self, rules: Iterable[Rule], warnings: Iterable[Problem] = ()) -> None:
+    def __init__(
+        self,
+        rules: Iterable[Rule],
+        warnings: Iterable[Problem] = (),
+        feedtypes: int = ANY,
+        pattern: Regex | None = None,
+    ) -> None:
+        """The rules see only products that have one of the `feedtypes` and match the `pattern`."""
+        self._feedtypes, self._pattern = feedtypes, pattern
         self.rules = tuple(rules)
         self.warnings = tuple(warnings)
         self._patterns = RegexSet([rule.pattern for rule in self.rules])
@@ -22,11 +30,13 @@ class RuleSet:
         self._shared = lru_cache(limits.CACHED_GROUPS)(frozenset[int])
 
     @classmethod
-    def parse(cls, text: str, file: str = "pqact.conf") -> "RuleSet":
+    def parse(
+        cls, text: str, file: str = "pqact.conf", feedtypes: int = ANY, pattern: Regex | None = None
+    ) -> "RuleSet":
         """Raises RelayError, with the file and line, if any rule has an error."""
         rules, problems = parse_rules(text, file)
         raise_errors(problems)
-        return cls(rules, problems)
+        return cls(rules, problems, feedtypes, pattern)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "RuleSet":
@@ -35,12 +45,16 @@ class RuleSet:
     def _select(self, group: str, carried: str | int | None) -> frozenset[int]:
         """Thousands of groups select the same rules, and share one set of their indices."""
         feedtype = feedtype_in(group, carried)
+        if not feedtype & self._feedtypes:
+            return frozenset()
         return self._shared(tuple(i for i, rule in enumerate(self.rules) if rule.selects(group, feedtype)))
 
     def firings(self, product: Product) -> list[Firing]:
         """In file order. Empty if no rule takes the product."""
         selected = self._selected(product.group, product.attributes.get(FEEDTYPE_KEY))
         name = encode_name(product.name)
+        if self._pattern and selected and not self._pattern.search(name):
+            return []
         sifted = self._patterns.candidates(name) if len(selected) > 1 else None
         firings: list[Firing] = []
         for index in sorted(selected.intersection(sifted) if sifted else selected):

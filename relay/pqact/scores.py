@@ -49,7 +49,7 @@ class Scores(defaultdict[str, Score]):
         rows = [
             {
                 "key": step.rule,
-                "file": step.file,
+                "file": printable(step.file),
                 "line": step.line,
                 "action": step.action,
                 "count": (score := self[step.rule]).count,

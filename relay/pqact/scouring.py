@@ -17,11 +17,11 @@ _SHORTEST_INTERVAL = 1.0
 _STATE_DIRECTORY = ".relay"
 
 
-def scour(expiries: Iterable[Expiry], directory: str, now: float, spared: Collection[Path] = ()) -> int:
+def scour(expiries: Iterable[Expiry], now: float, spared: Collection[Path] = ()) -> int:
     """Returns how many files went. Links below a directory are neither followed nor deleted."""
     by_root = defaultdict(list)
     for expiry in expiries:
-        by_root[os.path.realpath(os.path.join(directory, expiry.directory))].append(expiry)
+        by_root[os.path.realpath(expiry.directory)].append(expiry)
     untouched = set(map(os.path.realpath, spared))
     return sum(
         _scour(root, alike, now, untouched) for root, alike in by_root.items() if root not in untouched
@@ -63,15 +63,15 @@ def _expire(entry: os.DirEntry[str], path: str, expiries: list[Expiry], now: flo
 
 
 class Scourer:
-    def __init__(self, expiries: Collection[Expiry], directory: str, spared: Collection[Path]) -> None:
+    def __init__(self, expiries: Collection[Expiry], spared: Collection[Path]) -> None:
         self._stopped = threading.Event()
         if expiries:
-            threading.Thread(target=self._run, args=(expiries, directory, spared), daemon=True).start()
+            threading.Thread(target=self._run, args=(expiries, spared), daemon=True).start()
 
-    def _run(self, expiries: Collection[Expiry], directory: str, spared: Collection[Path]) -> None:
+    def _run(self, expiries: Collection[Expiry], spared: Collection[Path]) -> None:
         shortest = min(expiry.age or limits.DAY for expiry in expiries)
         while True:
-            if deleted := scour(expiries, directory, time.time(), spared):
+            if deleted := scour(expiries, time.time(), spared):
                 log.info("expired %s", counted(deleted, "file"))
             if self._stopped.wait(min(max(shortest / 10, _SHORTEST_INTERVAL), limits.SCOUR_INTERVAL)):
                 return

@@ -1,45 +1,109 @@
 """Which rules to run, and where: the `[actions]` table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from relay.settings import Fields, Mistake, Table, path_from, read_table
+from relay.errors import RelayError
+from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table
+from relay.subscriptions.feedtypes import ANY, parse_feedtype
+
+if TYPE_CHECKING:
+    from relay.subscriptions.glibc import Regex
 
 STATE_NAME = "actions"
 """The engine's own directory, inside a site's or a reader's."""
 
-EXAMPLES = {"pqact": '["pqact.conf"]', "scour": '["scour.conf"]', "directory": '"/data/ldm"'}
+EXAMPLES = {
+    "pqact": '["pqact.conf", { file = "pqact.models", feedtypes = "NGRID|CONDUIT" }]',
+    "scour": '["scour.conf"]',
+    "directory": '"/data/ldm"',
+    "environment": '["LDMHOME=/home/ldm"]',
+    "file": '"pqact.conf"',
+    "feedtypes": '"NGRID|CONDUIT"',
+    "pattern": '"^SDUS"',
+}
+
+
+class Listing(NamedTuple):
+    """A file of rules, with what LDM's `pqact` takes as -d, -f and -p."""
+
+    file: Path
+    directory: Path
+    """Where relative paths start, and where commands run."""
+    feedtypes: int = ANY
+    pattern: "Regex | None" = None
 
 
 @dataclass(frozen=True)
 class Setup:
-    rules: tuple[Path, ...]
+    listings: tuple[Listing, ...]
     directory: Path
-    """Where relative paths start, and where commands run."""
+    """Where the relative paths of the scour files start."""
     scour: tuple[Path, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """What commands get on top of the engine's own."""
+
+    @classmethod
+    def of(cls, rules: tuple[Path, ...], directory: Path, scour: tuple[Path, ...] = ()) -> "Setup":
+        return cls(tuple(Listing(file, directory) for file in rules), directory, scour)
 
     def check(self) -> None:
         """Raises RelayError, with the file and line, at the first error."""
         from relay.pqact.expiry import load_scour
         from relay.pqact.ruleset import RuleSet
 
-        for path in self.rules:
+        for path in dict.fromkeys(listing.file for listing in self.listings):
             RuleSet.load(path)
         for path in self.scour:
             load_scour(path)
 
 
+class _Item(Fields):
+    file: str
+    feedtypes: str = "ANY"
+    pattern: str | None = None
+    directory: str | None = None
+
+
 class _Fields(Fields):
-    pqact: str | list[str] = []
+    pqact: str | _Item | list[str | _Item] = []
     scour: str | list[str] = []
     directory: str = "data"
+    environment: list[str] = []
 
 
 def parse(table: Table, directory: Path) -> Setup:
-    def paths(typed: str | list[str]) -> tuple[Path, ...]:
-        return tuple(path_from(directory, each) for each in ([typed] if isinstance(typed, str) else typed))
+    def listing(item: _Item) -> Listing:
+        return Listing(
+            path_from(directory, item.file),
+            path_from(directory, item.directory or fields.directory),
+            parsed("feedtypes", parse_feedtype, item.feedtypes),
+            None if item.pattern in (None, ".*") else parsed("pattern", _pattern, item.pattern),
+        )
 
     fields = read_table(table, _Fields, EXAMPLES)
     if not (fields.pqact or fields.scour):
         raise Mistake("actions", 'There are no rules to run. Add pqact = ["pqact.conf"].')
-    return Setup(paths(fields.pqact), path_from(directory, fields.directory), paths(fields.scour))
+    items = fields.pqact if isinstance(fields.pqact, list) else [fields.pqact]
+    scour = fields.scour if isinstance(fields.scour, list) else [fields.scour]
+    return Setup(
+        tuple(listing(_Item(item) if isinstance(item, str) else item) for item in items),
+        path_from(directory, fields.directory),
+        tuple(path_from(directory, each) for each in scour),
+        dict(parsed("environment", _variable, each) for each in fields.environment),
+    )
+
+
+def _pattern(text: str) -> "Regex":
+    from relay.subscriptions.glibc import Regex, ldm_pattern
+
+    return Regex(ldm_pattern(text))
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip().isidentifier()) or "\0" in value:
+        raise RelayError(f'{text!r} does not set a variable. Write it like "LDMHOME=/home/ldm".')
+    return name.strip(), value if name == name.rstrip() else value.lstrip()

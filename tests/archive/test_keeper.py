@@ -136,8 +136,8 @@ def test_an_archive_that_overlaps_another_queue_is_refused(desk, open_bench, tmp
         ('[archive]\nmax_size = "1KB"', ":2: max_size: An archive needs at least"),
         ('[archive]\nmax_age = "1d"\ngroups = "!wx.*"', ":3: .*selects nothing"),
         ('[archive]\nmax_ag = "1d"', "Did you mean max_age"),
-        ('max_age = "1d"', "Move it below an .archive. line"),
-        ("archive = true", "Write it like archive = "),
+        ('max_age = "1d"', "Move it below the line .archive."),
+        ("archive = true", "archive is a table"),
     ],
 )
 def test_mistakes_in_the_table_name_their_line_and_fix(tmp_path, text, message):

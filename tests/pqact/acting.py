@@ -23,7 +23,7 @@ def made(name, data=b"", *, created=1709273220.25, late=False, attributes=None):
 def running(directory, rules=None):
     if rules is not None:
         (directory / "pqact.conf").write_text(rules)
-    with Engine(Setup((directory / "pqact.conf",), directory / "data"), directory / "state") as engine:
+    with Engine(Setup.of((directory / "pqact.conf",), directory / "data"), directory / "state") as engine:
         try:
             yield engine
         finally:

@@ -130,7 +130,7 @@ def test_scouring_follows_no_link_and_spares_state(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "data/link").symlink_to(tmp_path / "elsewhere")
-    assert scour([Expiry("data", 60)], str(tmp_path), time.time() + 99, [tmp_path / "data/state"]) == 1
+    assert scour([Expiry(str(tmp_path / "data"), 60)], time.time() + 99, [tmp_path / "data/state"]) == 1
     assert not (tmp_path / "data/x").exists()
 
 

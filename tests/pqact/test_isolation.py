@@ -115,7 +115,7 @@ def test_a_full_backlog_counts_what_it_loses(tmp_path, monkeypatch, caplog):
 def test_a_bad_file_leaves_the_old_rules_even_after_a_restart(tmp_path):
     with running(tmp_path, "ANY\t.\tFILE\told") as engine:
         (tmp_path / "pqact.conf").write_text("ANY\t(\tFILE\tnew")
-        engine.reload(lambda: Setup((tmp_path / "pqact.conf",), tmp_path / "data"))
+        engine.reload(lambda: Setup.of((tmp_path / "pqact.conf",), tmp_path / "data"))
         finish(engine, made("a", b"1"))
         assert "pqact.conf:1" in engine.status()["errors"][0]
     assert acted(tmp_path, None, made("b", b"2")) == {"old": b"12"}
