@@ -1,8 +1,11 @@
 """What a table in `relay.toml` can switch on. Each runs in a worker process, and is imported only if used."""
 
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+
+from relay.settings import Table
 
 
 class Service(NamedTuple):
@@ -28,3 +31,11 @@ SERVICES = {
     "mqtt": Service("relay.gateways.mqtt", "relay.gateways.mqtt.work", follows=False),
     "web": Service("relay.web", "relay.web.work", follows=False),
 }
+
+
+def implied_tables(tables: dict[str, Table], directory: Path) -> dict[str, Table]:
+    """An `ldmd.conf` can switch on actions. A `Mistake` that this raises is in the `[ldm]` table."""
+    if "ldm" not in tables:
+        return tables
+    actions = SERVICES["ldm"].setup.with_actions(tables.get("actions", {}), tables["ldm"], directory)
+    return tables | {"actions": actions} if actions else tables

@@ -1,0 +1,70 @@
+"""`LDMHOME`, and what its `registry.xml` says."""
+
+import os
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+from relay.errors import RelayError
+from relay.gateways.ldm.conf import LDM_PORT
+
+
+class Registry(NamedTuple):
+    hostname: str
+    ip_address: str
+    port: int
+    max_clients: int
+    max_latency: int
+    """Products that were made more seconds ago than this are not taken."""
+    time_offset: int
+    """How many seconds back a new REQUEST starts."""
+    anti_dos: bool
+    pqact_conf: Path
+    data_directory: Path
+
+
+def find_home(conf: Path) -> Path:
+    if home := os.environ.get("LDMHOME"):
+        return Path(home).absolute()
+    return conf.parent.parent if conf.parent.name == "etc" else conf.parent
+
+
+def registry_file(home: Path) -> Path:
+    return home / "etc" / "registry.xml"
+
+
+def load_registry(home: Path) -> Registry:
+    """LDM's defaults stand in for whatever is missing."""
+    from xml.etree import ElementTree
+
+    path = registry_file(home)
+    try:
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
+    except (FileNotFoundError, NotADirectoryError):
+        root = ElementTree.Element("registry")
+    except OSError as error:
+        raise RelayError(f"Cannot read {path}: {error.strerror}. Check its rights.") from None
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise RelayError(f"{path} is not valid XML: {error}. Correct it, or remove the file.") from None
+
+    def text(key: str) -> str:
+        return root.findtext(key, "").strip()
+
+    def number(key: str, default: int, most: int = 2**31 - 1) -> int:
+        typed = text(key) or str(default)
+        if not (typed.isdecimal() and len(typed) < 11 and int(typed) <= most):
+            raise RelayError(f"{path}: /{key} is {typed[:40]!r}. Give a number, like {default}.")
+        return int(typed)
+
+    max_latency = number("server/max-latency", 3600)
+    return Registry(
+        text("hostname") or socket.gethostname(),
+        text("server/ip-addr") or "0.0.0.0",
+        number("server/port", LDM_PORT, 65535) or LDM_PORT,
+        number("server/max-clients", 256),
+        max_latency,
+        number("server/time-offset", max_latency),
+        text("server/enable-anti-DOS").upper() not in ("FALSE", "NO", "0"),
+        home / (text("pqact/config-path") or "etc/pqact.conf"),
+        home / (text("pqact/datadir-path") or "var/data"),
+    )

@@ -1,0 +1,1 @@
+"""Stand-ins for LDM's command-line tools."""
