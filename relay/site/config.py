@@ -17,7 +17,7 @@ from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
 from relay.settings import Fields, Mistake, Table, UnknownKey, parsed, read_table, size_with_unit
-from relay.site.services import SERVICES
+from relay.site.services import SERVICES, implied_tables
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.subscription import Subscription
 from relay.words import DEFAULT_PORT, format_address, format_size, parse_address
@@ -116,6 +116,8 @@ def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> 
     try:
         document = _folded(tomllib.loads(text))
         tables, setups = _take_tables(document, overrides), {}
+        service = "ldm"
+        tables = implied_tables(tables, path.parent)
         for service, table in tables.items():
             setups[service] = SERVICES[service].setup.parse(table, path.parent)
         service = None
