@@ -10,13 +10,12 @@ from typing import NamedTuple
 from relay.errors import RelayError
 from relay.gateways.ldm import conf_limits as limits
 from relay.gateways.ldm.conf_words import KEYWORDS, Word, entries, is_keyword
+from relay.gateways.ldm.limits import LDM_PORT
+from relay.gateways.ldm.messages import Spec
 from relay.pqact.problems import Problem, read_text
-from relay.product import encode_name
-from relay.subscriptions.feedtypes import format_feedtype, parse_feedtype
+from relay.subscriptions.feedtypes import ANY, format_feedtype, parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern
 from relay.words import parse_address, printable
-
-LDM_PORT = 388
 
 
 class Place(NamedTuple):
@@ -96,16 +95,10 @@ def load_conf(path: Path, default_port: int = LDM_PORT) -> Conf:
     return reader.conf
 
 
-def product_regex(pattern: str) -> Regex:
-    """A pattern for identifiers that is safe to send to an LDM, which one that glibc rejects shuts down."""
+def _product_regex(pattern: str) -> Regex:
     if not pattern:
         raise RelayError('The pattern is empty. Write ".*" for everything.')
-    if len(encode_name(pattern)) > limits.LDM_CONF_PATTERN_BYTES:
-        raise RelayError(
-            f"LDM takes patterns of up to {limits.LDM_CONF_PATTERN_BYTES} bytes. Split this one."
-        )
-    Regex(pattern)
-    return Regex(ldm_pattern(pattern))
+    return Spec(ANY, pattern).regex()
 
 
 def parse_host(text: str, default_port: int = LDM_PORT) -> tuple[str, int]:
@@ -210,7 +203,7 @@ class _Reader:
         form.take(place, *texts)
 
     def _request(self, place: Place, feed: str, pattern: str, address: str, extra: str = "primary") -> None:
-        feedtypes, regex = parse_feedtype(feed), product_regex(pattern)
+        feedtypes, regex = parse_feedtype(feed), _product_regex(pattern)
         host, port = parse_host(address, self._default_port)
         if extra.lower() not in ("primary", "alternate", "secondary"):
             self._warn(
@@ -233,7 +226,7 @@ class _Reader:
         self.conf.allows.append(Allow(place, parse_feedtype(feed), _host_regex(hosts), must, must_not))
 
     def _accept(self, place: Place, feed: str, pattern: str, hosts: str) -> None:
-        feedtypes, regex = parse_feedtype(feed), product_regex(pattern)
+        feedtypes, regex = parse_feedtype(feed), _product_regex(pattern)
         self.conf.accepts.append(Accept(place, feedtypes, pattern, _host_regex(hosts), regex))
 
     def _exec(self, place: Place, command: str) -> None:

@@ -5,8 +5,9 @@ from getopt import GetoptError, gnu_getopt
 from pathlib import Path
 
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import LDM_PORT, Entry, Exec, parse_host
+from relay.gateways.ldm.conf import Entry, Exec, parse_host
 from relay.gateways.ldm.conf_home import Registry
+from relay.gateways.ldm.limits import LDM_PORT
 from relay.pqact.problems import Problem
 from relay.subscriptions.feedtypes import parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern

@@ -4,9 +4,10 @@ import os
 import socket
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import LDM_PORT
+from relay.gateways.ldm.limits import LDM_PORT
 
 
 class Registry(NamedTuple):
@@ -29,14 +30,18 @@ def find_home(conf: Path) -> Path:
     return conf.parent.parent if conf.parent.name == "etc" else conf.parent
 
 
+def search_path(home: Path, *first: Path) -> str:
+    """PATH, followed by the folders that LDM's user usually has on it."""
+    folders = [*first, *os.get_exec_path(), *(home / name for name in ("decoders", "util", "bin"))]
+    return ":".join(dict.fromkeys(map(str, folders)))
+
+
 def registry_file(home: Path) -> Path:
     return home / "etc" / "registry.xml"
 
 
 def load_registry(home: Path) -> Registry:
     """LDM's defaults stand in for whatever is missing."""
-    from xml.etree import ElementTree
-
     path = registry_file(home)
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())

@@ -1,6 +1,5 @@
 """The ceilings of the LDM gateway's configuration, sorting and programs."""
 
-LDM_CONF_PATTERN_BYTES = 255  # What the protocol carries.
 LDM_CONF_FILES = 1_000
 LDM_CONF_DEPTH = 20
 

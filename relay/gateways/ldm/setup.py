@@ -1,20 +1,22 @@
 """Taking an LDM's place: the `[ldm]` table. The files that it names are read once, when first needed."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import Conf, load_conf
-from relay.gateways.ldm.conf_execs import Execs, Rtstats, sort_execs
-from relay.gateways.ldm.conf_home import Registry, find_home, load_registry
+from relay.gateways.ldm.conf_home import Registry, find_home, load_registry, search_path
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.pqact.problems import Problem
-from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table
+from relay.settings import Fields, Table, parsed, path_from, read_table
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.words import parse_address
+
+if TYPE_CHECKING:
+    from relay.gateways.ldm.conf import Conf
+    from relay.gateways.ldm.conf_execs import Execs, Rtstats
 
 EXAMPLES = {
     "conf": '"/home/ldm/etc/ldmd.conf"',
@@ -29,7 +31,7 @@ EXAMPLES = {
 
 
 class _Fields(Fields):
-    conf: str = ""
+    conf: str = "ldmd.conf"
     listen: str | None = None
     home: str | None = None
     hostname: str | None = None
@@ -59,11 +61,15 @@ class Setup:
         return load_registry(self.home)
 
     @cached_property
-    def conf(self) -> Conf:
+    def conf(self) -> "Conf":
+        from relay.gateways.ldm.conf import load_conf
+
         return load_conf(self.conf_file, self.registry.port)
 
     @cached_property
-    def execs(self) -> Execs:
+    def execs(self) -> "Execs":
+        from relay.gateways.ldm.conf_execs import sort_execs
+
         return sort_execs(self.conf.execs, self.home, self.registry)
 
     @cached_property
@@ -71,7 +77,7 @@ class Setup:
         return Sorter(load_table(self.groups_file))
 
     @property
-    def rtstats(self) -> list[Rtstats]:
+    def rtstats(self) -> list["Rtstats"]:
         return self.execs.rtstats
 
     @property
@@ -93,13 +99,13 @@ class Setup:
         load_table(self.groups_file)
 
     def problems(self) -> list[Problem]:
-        return self.conf.problems + self.execs.problems
+        from relay.gateways.ldm.checks import check
+
+        return check(self)
 
 
 def parse(table: Table, directory: Path) -> Setup:
     fields = read_table(table, _Fields, EXAMPLES)
-    if not fields.conf:
-        raise Mistake("ldm", f"There is no ldmd.conf to run. Add conf = {EXAMPLES['conf']} below [ldm].")
     conf_file = path_from(directory, fields.conf).absolute()
     return Setup(
         conf_file,
@@ -118,14 +124,9 @@ def tools_folder(site: Path) -> Path:
 
 
 def environment(home: Path, site: Path) -> dict[str, str]:
-    """What programs and decoders get: our stand-in tools first, and then the folders of LDM's usual PATH."""
-    usual = [str(home / name) for name in ("decoders", "util", "bin")]
-    folders = [str(tools_folder(site)), *os.environ.get("PATH", os.defpath).split(":"), *usual]
-    return {
-        "RELAY_SITE": str(site.absolute()),
-        "LDMHOME": str(home),
-        "PATH": ":".join(dict.fromkeys(folders)),
-    }
+    """What programs and decoders get, with our stand-in tools first on PATH."""
+    path = search_path(home, tools_folder(site))
+    return {"RELAY_SITE": str(site.absolute()), "LDMHOME": str(home), "PATH": path}
 
 
 def with_actions(actions: Table, table: Table, directory: Path) -> Table:

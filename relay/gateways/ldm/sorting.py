@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeAlias
 from relay import limits
 from relay.errors import RelayError
 from relay.gateways.ldm import conf_limits
-from relay.gateways.ldm.conf import Place
 from relay.pqact.problems import Problem, read_text
 from relay.product import GROUP_SYNTAX
 from relay.reports import log
 from relay.subscriptions.feedtypes import feed_group, parse_feedtype
 from relay.subscriptions.glibc import Regex
+from relay.words import printable
 
 STOCK_TABLE = Path(__file__).with_name("ldm.groups")
 
@@ -95,7 +95,7 @@ def read_table(path: Path) -> tuple[list[Rule], list[Problem]]:
             try:
                 rules.append(_rule(line))
             except RelayError as error:
-                problems.append(Place(str(path), number).error(str(error)))
+                problems.append(Problem(str(path), number, printable(str(error)), is_error=True))
     return rules, problems
 
 

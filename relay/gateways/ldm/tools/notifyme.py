@@ -1,0 +1,33 @@
+"""`notifyme`: list what an LDM or a gateway has and gets."""
+
+import time
+from typing import NoReturn
+
+from relay.errors import Reason, Refusal, RelayError
+from relay.gateways.ldm import limits
+from relay.gateways.ldm.client import connected, notifications
+from relay.gateways.ldm.messages import ProductClass
+from relay.gateways.ldm.tools.logbook import NOTE, log_product
+from relay.reports import log
+
+_FIRST_PAUSE = 0.25
+
+
+def notifyme(host: str, port: int, wanted: ProductClass, *, with_origin: bool) -> NoReturn:
+    """Raises RelayError if the host is not there at first, or refuses. One that goes away is waited for."""
+    wanted.pack()
+    log.log(NOTE, "Starting Up: %s: %s", host, wanted)
+    with connected(host, port, limits.LDM_CONNECT_WAIT):
+        log.log(NOTE, "OK")
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            for info in notifications(host, port, wanted):
+                log_product(info, with_origin=with_origin)
+                wanted, pause = wanted._replace(after=info.signature), _FIRST_PAUSE
+        except RelayError as error:
+            if isinstance(error, Refusal) and error.reason != Reason.SILENT:
+                raise
+            log.error("%s", error)
+        time.sleep(pause)
+        pause = min(2 * pause, limits.LDM_REDIAL_WAIT)
