@@ -4,7 +4,6 @@ WEB_CONNECTIONS = 512
 WEB_CONNECTIONS_PER_ADDRESS = 64  # Not for loopback, where a proxy speaks for many.
 WEB_IDLE = 10.0  # For the TLS handshake, and for each request to arrive whole.
 WEB_STALL = 60.0  # A caller that takes no piece of an answer for this long is cut off.
-WEB_STREAMS = 4  # Of one HTTP/2 connection.
 WEB_TOKENS = 10_000
 
 WEB_PAGE_PRODUCTS = 10_000

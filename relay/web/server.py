@@ -82,7 +82,22 @@ class Server:
         if self._tls:
             stream = trio.SSLStream(connection, self._tls, server_side=True, https_compatible=True)
         with connection.progress:
-            await TCPServer(self._app, self._config, WorkerContext(None), ConnectionState({}), stream).run()
+            await _Conversation(
+                self._app, self._config, WorkerContext(None), ConnectionState({}), stream
+            ).run()
+
+
+class _Conversation(TCPServer):
+    async def _read_data(self) -> None:
+        # hypercorn's HTTP/2 buffers a whole answer for a slow caller, and no setting turns it off.
+        cast(Any, self.protocol.protocol)._check_protocol = _ignore_upgrade
+        await super()._read_data()
+        # Or a connection that the caller has closed would keep its place until the idle timeout.
+        await self.context.terminated.set()
+
+
+async def _ignore_upgrade(_: object) -> None:
+    pass
 
 
 class _Connection(trio.abc.Stream):
@@ -114,7 +129,6 @@ class _Connection(trio.abc.Stream):
 def _configuration() -> Config:
     config = Config()
     config.keep_alive_timeout = config.ssl_handshake_timeout = limits.WEB_IDLE
-    config.h2_max_concurrent_streams = limits.WEB_STREAMS
     config.keep_alive_max_requests = 2**31
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")

@@ -1,10 +1,11 @@
 """Sites with a web server, and calling it."""
 
 import json
-import math
+import socket
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
+from relay import Publisher
 from relay.demo.sandbox import wait_until
 from relay.web import tokens
 
@@ -35,6 +36,19 @@ def get(site, path, headers=(), *, method="GET", token=None):
     return answer
 
 
+def put(site, group, name, data):
+    with Publisher(site.directory) as publisher:
+        return f"/products/{publisher.publish(group, name, data).id}"
+
+
+def begin_download(site, path):
+    connection = HTTPConnection(site.web)
+    connection.connect()
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    connection.request("GET", path)
+    return connection.getresponse()
+
+
 def get_json(site, path, **options):
     answer = get(site, path, **options)
     assert answer.status == 200, answer.text
@@ -51,4 +65,4 @@ def walk(site, query, **options):
 
 
 def token_for(site, read="", status=False, expires=None, name="guest"):
-    return tokens.issue(site.site, tokens.Token(name, read, expires or math.pow(2, 35), status))
+    return tokens.issue(site.site, tokens.Token(name, read, expires or 2**35, status))

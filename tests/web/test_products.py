@@ -1,9 +1,8 @@
 """Downloads and the catalogue."""
 
 import json
-import socket
 import time
-from http.client import HTTPConnection, IncompleteRead
+from http.client import IncompleteRead
 from random import Random
 from urllib.parse import quote
 
@@ -14,14 +13,9 @@ from relay.demo.sandbox import wait_until
 from relay.limits import CHUNK_BYTES
 from relay.queue.log import Log
 from tests.cli.harness import rows
-from tests.web.client import get, get_json, wait_for_web, walk, web_site
+from tests.web.client import begin_download, get, get_json, put, wait_for_web, walk, web_site
 
 HOSTILE = '<script>alert(1)</script>\r\nSet-Cookie: x="y"\udcff'
-
-
-def put(site, group, name, data):
-    with Publisher(site.directory) as publisher:
-        return f"/products/{publisher.publish(group, name, data).id}"
 
 
 def put_many(site, groups, count, size=1):
@@ -143,11 +137,7 @@ def test_the_archive_is_served_and_an_overtaken_download_is_cut_short(sandbox):
     put_many(site, ["kept.a"], 40)
     large = Random(1).randbytes(2 * CHUNK_BYTES + 5)
     kept, doomed = put(site, "kept.b", "large", large), put(site, "passing", "doomed", bytes(16_000_000))
-    connection = HTTPConnection(site.web)
-    connection.connect()
-    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
-    connection.request("GET", doomed)
-    slow = connection.getresponse()
+    slow = begin_download(site, doomed)
 
     end, cursor = Log(site.directory).ring.head, site.directory / "cursors" / "worker.archive.v1"
     wait_until(lambda: cursor.exists() and json.loads(cursor.read_bytes())[0] >= end, "the archiver")
