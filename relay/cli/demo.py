@@ -8,7 +8,8 @@ import click
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
-def demo(files: tuple[Path, ...]) -> None:
+@click.option("--stay", is_flag=True, help="Then keep products flowing, and serve the web page until Ctrl-C.")
+def demo(files: tuple[Path, ...], stay: bool) -> None:
     """Relay a feed through a small mesh, and kill a relay part-way.
 
     It runs four real sites and a reader on this machine, then checks that each got every product once, byte
@@ -16,9 +17,9 @@ def demo(files: tuple[Path, ...]) -> None:
 
     \b
     Examples:
-      relay demo
+      relay demo --stay
       relay demo radar/ notes.txt
     """
     from relay.demo.show import show
 
-    sys.exit(not show(files))
+    sys.exit(not show(files, stay=stay))

@@ -1,5 +1,6 @@
 """The demo itself: a diamond of sites with a cycle, a reader, a feed, and a relay killed part-way."""
 
+import os
 import signal
 import subprocess
 import threading
@@ -8,12 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 from relay import api, limits
 from relay.demo import audit
 from relay.demo.audit import Audit, Fingerprint
 from relay.demo.feeds import Item
 from relay.demo.sandbox import LocalSite, Sandbox, wait_until
+from relay.demo.workload import idd_mix
 from relay.errors import RelayError
 from relay.site.publisher import Publisher
 
@@ -27,13 +30,22 @@ PICTURE = """
 _KILL_AT, _RESTART_AT = 0.4, 0.7
 _TICK = 0.05
 _STANDSTILL = 20.0
+_STAYING_SPEED = 0.1  # Of the IDD's rate, to spare the disk.
+_STAYING_QUEUE = 100_000_000
+_LARGEST = 4_000_000
+_OUTAGE_EVERY, _OUTAGE = 120.0, 20.0
 
 
 class Mesh:
     """`tell` takes each event as a sentence. `tick` is called often, and may raise to end the demo."""
 
     def __init__(
-        self, sandbox: Sandbox, feed: Sequence[Item], tell: Callable[[str], None], tick: Callable[[], None]
+        self,
+        sandbox: Sandbox,
+        feed: Sequence[Item],
+        tell: Callable[[str], None],
+        tick: Callable[[], None],
+        with_page: bool,
     ) -> None:
         self._sandbox, self._feed, self._tell, self._tick = sandbox, feed, tell, tick
         self._folder, self._listing = sandbox.directory / READER, sandbox.directory / "reader.jsonl"
@@ -41,15 +53,41 @@ class Mesh:
         self._listed = self._listed_bytes = 0
         # Each queue holds the whole feed, so that all of it can be checked at the end.
         room = sum(item.size + 2 * limits.KIB for item in feed) * 5 // 4 + 8 * limits.MIB
-        self.sites = [
-            sandbox.site(name, queue_size=str(room)) for name in ("source", "east", "west", "campus")
-        ]
+        size = str(max(room, _STAYING_QUEUE * with_page))
+        names = "source", "east", "west", "campus"
+        self.sites = [sandbox.site(name, queue_size=size, spool_size=size) for name in names]
+        if with_page:
+            self.sites[-1].configure(web={"listen": sandbox.free_address()})
 
     def run(self) -> list[Audit]:
         self._start()
         self._publish()
         self._wait_for_delivery()
-        return self._audit()
+        audits = self._audit()
+        self._tell("Hashed all that each queue, and the reader's folder, holds.")
+        return audits
+
+    def page(self) -> str:
+        def url() -> str:
+            return str(self.sites[-1].status()["workers"]["web"].get("url", ""))
+
+        self._wait(lambda: bool(url()), "the page")
+        return url()
+
+    def stay(self) -> None:
+        """Publish until `tick` raises."""
+        source, east, west, _ = self.sites
+        self._reader.terminate()  # Its folder would grow without end.
+        started, victim, next_change = time.monotonic(), None, _OUTAGE_EVERY / 2
+        with Publisher(source.directory, on_progress=self._on_progress) as publisher:
+            for arrival in idd_mix(Random(), _STAYING_SPEED):
+                self._sleep_until(started + arrival.time)
+                publisher.send(arrival.group, arrival.name, os.urandom(min(arrival.size, _LARGEST)))
+                if arrival.time > next_change and victim:
+                    self._revive(victim)
+                    victim, next_change = None, arrival.time + _OUTAGE_EVERY - _OUTAGE
+                elif arrival.time > next_change:
+                    victim, next_change = self._kill_the_busier(east, west), arrival.time + _OUTAGE
 
     def counts(self) -> dict[str, int]:
         """How many products each site, and the reader, has taken so far."""
@@ -70,7 +108,9 @@ class Mesh:
             site.start(wait=False)
         with self._listing.open("wb") as listing, (self._sandbox.directory / "reader.log").open("wb") as log:
             arguments = ("read", str(invitation), "--json", "--to", str(self._folder))
-            self._sandbox.spawn(*arguments, stdin=subprocess.DEVNULL, stdout=listing, stderr=log)
+            self._reader = self._sandbox.spawn(
+                *arguments, stdin=subprocess.DEVNULL, stdout=listing, stderr=log
+            )
         links = {east: {"source", "west"}, west: {"source"}, campus: {"east", "west", READER}}
         self._wait(lambda: all(site.linked() >= peers for site, peers in links.items()), "the sites to link")
         self._tell("Started four relayd processes and a reader, linked by TLS.")
@@ -88,8 +128,11 @@ class Mesh:
                 if number == int(_KILL_AT * len(self._feed)):
                     victim = self._kill_the_busier(east, west)
                 if number == int(_RESTART_AT * len(self._feed)):
-                    victim.start(wait=False)
-                    self._tell(f"Started {victim.name} again. It recovers its queue and catches up.")
+                    self._revive(victim)
+
+    def _revive(self, victim: LocalSite) -> None:
+        victim.start(wait=False)
+        self._tell(f"Started {victim.name} again. It recovers its queue and catches up.")
 
     def _on_progress(self, _: int) -> None:
         if threading.current_thread() is threading.main_thread():

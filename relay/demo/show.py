@@ -22,7 +22,7 @@ from relay.words import counted, format_duration, format_size
 _REDRAW = 0.15
 
 
-def show(sources: Sequence[Path]) -> bool:
+def show(sources: Sequence[Path], *, stay: bool = False) -> bool:
     """Say whether every product arrived once, and whole."""
     console = Console(markup=False, highlight=False, emoji=False)
     feed = feeds.from_files(sources) if sources else feeds.generated()
@@ -30,7 +30,18 @@ def show(sources: Sequence[Path]) -> bool:
     kind = "your files" if sources else "a made-up feed with the IDD's sizes and rate"
     console.print(f"Relaying {kind}: {amount}.", style="bold")
     console.print(PICTURE if console.encoding.startswith("utf") else "", style="cyan")
-    audits = _run(console, feed)
+    with _mesh(console, feed, stay) as (mesh, live):
+        with live:
+            audits = mesh.run()
+        passed = _conclude(console, audits)
+        if passed and stay:
+            console.print(f"\nThe page of campus is at {mesh.page()}", style="bold", soft_wrap=True)
+            console.print("A made-up feed keeps flowing, and a relay is killed now and then. Ctrl-C ends it.")
+            mesh.stay()
+    return passed
+
+
+def _conclude(console: Console, audits: Sequence[Audit]) -> bool:
     console.print(_holdings(audits))
     console.print(_paths(audits[-1]))
     if failed := [each.holder for each in audits if not each.passed]:
@@ -42,7 +53,9 @@ def show(sources: Sequence[Path]) -> bool:
     return not failed
 
 
-def _run(console: Console, feed: Sequence[feeds.Item]) -> list[Audit]:
+@contextmanager
+def _mesh(console: Console, feed: Sequence[feeds.Item], with_page: bool) -> Iterator[tuple[Mesh, Live]]:
+    live = Live(console=console, auto_refresh=False, transient=True)
     started = drawn = time.monotonic()
 
     def tell(event: str) -> None:
@@ -52,7 +65,7 @@ def _run(console: Console, feed: Sequence[feeds.Item]) -> list[Audit]:
         nonlocal drawn
         if signals:
             raise KeyboardInterrupt
-        if console.is_terminal and time.monotonic() > drawn + _REDRAW:
+        if live.is_started and console.is_terminal and time.monotonic() > drawn + _REDRAW:
             drawn = time.monotonic()
             live.update(_bars(mesh, len(feed)), refresh=True)
 
@@ -60,12 +73,9 @@ def _run(console: Console, feed: Sequence[feeds.Item]) -> list[Audit]:
         _deferred_signals() as signals,
         TemporaryDirectory(prefix="relay-demo-") as directory,
         Sandbox(Path(directory)) as sandbox,
-        Live(console=console, auto_refresh=False, transient=True) as live,
     ):
-        mesh = Mesh(sandbox, feed, tell, tick)
-        audits = mesh.run()
-        tell("Hashed all that each queue, and the reader's folder, holds.")
-        return audits
+        mesh = Mesh(sandbox, feed, tell, tick, with_page)
+        yield mesh, live
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 import json
 import os
+import re
 import signal
 import subprocess
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from rich.console import Console
 
 from relay.demo import audit, show
 from relay.demo.audit import Audit, Copy, Fingerprint
@@ -28,12 +31,24 @@ def demo(sandbox, tmp_path):
     assert list(scratch.iterdir()) == []
 
 
-def test_the_made_up_feed(demo):
-    process = demo()
-    output = process.communicate()[0].decode()
-    assert process.returncode == 0, output
+def test_the_made_up_feed_and_staying_up(demo):
+    process, output = demo("--stay"), ""
+    while not (page := re.search(r"http://\S+", output)):
+        assert (line := process.stdout.readline()), output
+        output += line.decode()
     for words in "kill -9", "> campus > reader", "once, byte for byte":
         assert words in output
+
+    def newest():
+        with build_opener(ProxyHandler({})).open(f"{page[0]}products?limit=1") as answer:
+            return json.load(answer)["products"][0]
+
+    before = newest()
+    assert (before["path"][0], before["path"][-1]) == ("source", "campus")
+    wait_until(lambda: newest() != before, "products to keep flowing")
+    os.killpg(process.pid, signal.SIGINT)
+    assert b"Traceback" not in process.communicate()[0]
+    assert process.returncode == 128 + signal.SIGINT
 
 
 def test_awkward_files(demo, tmp_path):
@@ -59,13 +74,12 @@ def test_an_interruption_leaves_nothing_behind(demo, tmp_path, send, how, under_
     assert process.returncode == 128 + how
 
 
-def test_the_check_finds_what_is_missing_repeated_or_damaged(monkeypatch, capsys):
+def test_the_check_finds_what_is_missing_repeated_or_damaged(capsys):
     a, b, c = (Fingerprint("wx", name, b"") for name in "abc")
     found = Audit("[/west]", {a, b, c}, [Copy(each, ("x",), 0.0) for each in (a, a, b._replace(digest=b"!"))])
     assert (found.intact, found.missing, found.repeated, found.damaged) == (1, 2, 1, 1)
 
-    monkeypatch.setattr(show, "_run", lambda *_: [found])
-    assert not show.show([])
+    assert not show._conclude(Console(markup=False), [found])
     assert "FAILED: what was published is not what [/west] got" in capsys.readouterr().out
 
 

@@ -1,0 +1,166 @@
+"""The web server: what watching costs relaying, downloads, and the catalogue of a full queue."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from itertools import count, islice
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+import relay
+from benchmarks import sites
+from benchmarks.sites import MB
+from relay.demo.sandbox import LocalSite, wait_until
+from relay.demo.workload import Arrival, idd_mix
+from relay.errors import RelayError
+
+_POLLS = {"metrics": 1, "api/status": 2, "api/sites": 3, "api/series": 5, "api/caller": 5, "api/groups": 10}
+"""A scrape, and what an open page asks for, with the seconds between requests."""
+
+
+def _serve(sandbox: sites.Testbed, site: LocalSite) -> str:
+    address = sandbox.free_address()
+    site.configure(web={"listen": address})
+
+    def answers() -> bool:
+        with suppress(ConnectionError), closing(HTTPConnection(address)) as connection:
+            return bool(_get(connection, "healthz"))
+        return False
+
+    wait_until(answers, "the web server")
+    return address
+
+
+def _get(connection: HTTPConnection, path: str) -> bytes:
+    connection.request("GET", f"/{path}")
+    body = (answer := connection.getresponse()).read()
+    if answer.status != 200:
+        raise RelayError(f"/{path} gave {answer.status}: {body!r}")
+    return body
+
+
+def _pages(connection: HTTPConnection, query: str) -> Iterator[dict[str, Any]]:
+    page: dict[str, Any] = {"more": True, "next": f"products?{query}"}
+    while page["more"]:
+        page = json.loads(_get(connection, page["next"]))
+        yield from page["products"]
+
+
+@contextmanager
+def _watched(address: str) -> Iterator[None]:
+    def poll() -> None:
+        with closing(HTTPConnection(address)) as connection:
+            for second in count():
+                for path in (path for path, interval in _POLLS.items() if second % interval == 0):
+                    _get(connection, path)
+                if done.wait(max(0, started + second + 1 - time.monotonic())):
+                    return
+
+    done, started = threading.Event(), time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        polling = pool.submit(poll)
+        try:
+            yield
+        finally:
+            done.set()
+        polling.result()
+
+
+def _processor_seconds(pid: int) -> float:
+    """Threads that have ended are counted too."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def watching_cost(directory: Path, seconds: float = 20) -> tuple[float, float]:
+    """The share of a core that an open page and a scrape each second take from relayd, and in the server.
+
+    relayd relays on one core, so the first is what a saturated site loses. It has all the IDD's groups.
+    """
+    with sites.sandbox(directory) as sandbox:
+        upstream = sites.add_site(sandbox, "upstream", 32 * MB)
+        site = sites.add_site(sandbox, "site", 32 * MB, [upstream])
+        sandbox.start()
+        sites.await_links(site, 1)
+        address, expected = _serve(sandbox, site), site.count() + 10_000
+        sites.fill(upstream, (each._replace(size=200) for each in islice(idd_mix(Random()), 10_000)))
+        sites.await_count(site, expected)
+        status = site.status()
+
+        def shares() -> list[float]:
+            pids = status["pid"], status["workers"]["web"]["pid"]
+            before = list(map(_processor_seconds, pids))
+            time.sleep(seconds)
+            return [
+                (_processor_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)
+            ]
+
+        with _watched(address):
+            daemon, server = shares()
+        return daemon - shares()[0], server
+
+
+def watched_stream(directory: Path, rounds: int = 6, products: int = 300_000) -> float:
+    """The rate of relaying at full speed while watched, as a share of the rate while not. They take turns."""
+    with sites.sandbox(directory) as sandbox:
+        upstream = sites.add_site(sandbox, "upstream", 200 * MB)
+        site = sites.add_site(sandbox, "site", 200 * MB, [upstream])
+        sandbox.start()
+        sites.await_links(site, 1)
+        address, numbers = _serve(sandbox, site), count()
+
+        def seconds() -> float:
+            expected, started = site.count() + products, time.perf_counter()
+            names = (f"benchmark/{number}" for number in islice(numbers, products))
+            sites.fill(upstream, (Arrival(0, sites.GROUP, name, 200) for name in names))
+            sites.await_count(site, expected)
+            return time.perf_counter() - started
+
+        ratios = []
+        for _ in range(rounds):
+            alone = seconds()
+            with _watched(address):
+                ratios.append(alone / seconds())
+        return median(ratios)
+
+
+def downloads(directory: Path, size: int, products: int) -> float:
+    """Products a second, listed and then pulled in turn over one connection."""
+    with sites.sandbox(directory) as sandbox:
+        site = sites.add_site(sandbox, "site", 2 * size * products + 16 * MB)
+        site.start()
+        sites.fill(site, sites.uniform(size, products))
+        with closing(HTTPConnection(_serve(sandbox, site))) as connection:
+            started = time.perf_counter()
+            listed = _pages(connection, f"group={sites.GROUP}&order=oldest&limit=1000")
+            pulled = sum(len(_get(connection, f"products/{product['id']}")) for product in listed)
+            seconds = time.perf_counter() - started
+        if pulled != size * products:
+            raise RelayError("Not every byte was downloaded.")
+        return products / seconds
+
+
+def catalogue(directory: Path, products: int = 1_000_000, *, singly: bool = False) -> dict[str, float]:
+    """Seconds for the newest hundred, to find the oldest by name, to get one by id, and to list them all."""
+    with sites.sandbox(directory) as sandbox:
+        site = sites.add_site(sandbox, "site", products * (600 if singly else 200) + 16 * MB)
+        site.start()
+        sites.fill(site, sites.uniform(100, products), singly=singly)
+        with closing(HTTPConnection(_serve(sandbox, site))) as connection:
+            times, oldest = {}, next(iter(relay.subscribe(sites.GROUP, site=site.directory, since="all")))
+            for label, expected, ask in (
+                ("id", oldest.size, lambda: _get(connection, f"products/{oldest.id}")),
+                ("newest", 100, lambda: islice(_pages(connection, ""), 100)),
+                ("name", 1, lambda: _pages(connection, f"name={oldest.name}")),
+                ("all", products, lambda: _pages(connection, f"group={sites.GROUP}&limit=10000")),
+            ):
+                started = time.perf_counter()
+                if sum(1 for _ in ask()) != expected:
+                    raise RelayError(f"The answer for {label!r} is wrong.")
+                times[label] = time.perf_counter() - started
+        return times
