@@ -38,7 +38,7 @@ class Tally:
             self._folded[reason] += count
         else:
             logged.add(detail)
-            log.warning("%s: %s", reason, detail)
+            log.warning("%s: %s", reason, detail, extra={"reason": reason})
 
     def snapshot(self) -> dict[str, dict[str, Any]]:
         return {
@@ -52,7 +52,10 @@ class Tally:
 
     def flush(self) -> None:
         for reason, count in self._folded.copy().items():
-            log.warning("%s: %d more, of which the last was: %s", reason, count, self.latest[reason][1])
+            last = self.latest[reason][1]
+            log.warning(
+                "%s: %d more, of which the last was: %s", reason, count, last, extra={"reason": reason}
+            )
         self._logged.clear()
         self._folded.clear()
         self._period_start = time.monotonic()

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import ip_address
 
@@ -117,6 +118,18 @@ def format_time(moment: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def sentence(text: str) -> str:
+    first = text[:1] if text.startswith("relay") else text[:1].upper()
+    return first + text[1:] + "." * (not text.endswith((".", "?")))
 
 
 def printable(text: str) -> str:

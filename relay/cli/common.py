@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -52,14 +51,15 @@ def say(sentence: str) -> None:
     click.echo(printable(sentence), err=True)
 
 
-def start_logging(*, verbose: bool) -> None:
+def start_logging(*, verbose: bool, as_json: bool = False) -> None:
     import logging
 
-    logging.Formatter.converter = time.gmtime
-    layout = "%(asctime)s %(levelname)-7s %(message)s" if verbose else "relay: %(message)s"
-    logging.basicConfig(
-        format=layout, datefmt="%Y-%m-%dT%H:%M:%SZ", level=logging.INFO if verbose else logging.WARNING
-    )
+    from relay.logs import start_log
+
+    if verbose:
+        start_log(as_json=as_json)
+    else:
+        logging.basicConfig(format="relay: %(message)s", level=logging.WARNING)
 
 
 def print_json(value: dict[str, Any]) -> None:

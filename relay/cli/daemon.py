@@ -15,8 +15,9 @@ from relay.local.directory import Site
 @click.option("--web", metavar="HOST:PORT", help="Serve the web page and the metrics here.")
 @click.option("--ldm-conf", metavar="FILE", help="Take an LDM's place, running its ldmd.conf.")
 @click.option("--ldm-listen", metavar="HOST:PORT", help="Where LDMs connect.")
+@click.option("--log-json", is_flag=True, help="Write the log as JSON, one object a line.")
 @site_option
-def daemon(web: str | None, ldm_conf: str | None, ldm_listen: str | None) -> None:
+def daemon(web: str | None, ldm_conf: str | None, ldm_listen: str | None, log_json: bool) -> None:
     """Run a site in the foreground (the same as relayd).
 
     If there is no site yet, one is made with the defaults. The log goes to standard error. SIGHUP reloads
@@ -28,7 +29,7 @@ def daemon(web: str | None, ldm_conf: str | None, ldm_listen: str | None) -> Non
     """
     from relay.site.daemon import run_daemon
 
-    start_logging(verbose=True)
+    start_logging(verbose=True, as_json=log_json)
     site = Site()
     if not site.config_file.exists():
         from relay.site.setup import create_site

@@ -43,10 +43,10 @@ class Traffic(Struct, kw_only=True):
     """Since counting began. It carries on across restarts, and so does `bytes`."""
     bytes: int = 0
     product_rate: float = 0.0
-    """Over the last minute, and so is `byte_rate`."""
+    """Over the last 30 to 60 s, and so is `byte_rate`."""
     byte_rate: float = 0.0
     latency: Latency | None = None
-    """Of the last five to ten minutes in which anything came."""
+    """Of the five to ten minutes before `last`."""
     last: float | None = None
 
 
@@ -103,6 +103,14 @@ class Peer(Struct, kw_only=True):
     duplicates: int = 0
     notes: list[str] = []
 
+    @property
+    def is_linked(self) -> bool:
+        return self.state in ("up", "catching-up")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.address})" if self.name and self.name != self.address else self.address
+
 
 class Network(Struct):
     name: str
@@ -113,6 +121,13 @@ class Network(Struct):
     want: str = ""
     sites_up: int = 0
     sites_down: list[str] = []
+    issued: float = 0.0
+    invited_by: str | None = None
+    revoked: bool = False
+    forbidden: bool = False
+    """The pass lets it read nothing that it wants."""
+    unfed: bool = False
+    """It wants particular groups, and none of them has come."""
 
 
 class Queue(Struct):
@@ -162,8 +177,9 @@ class Snapshot(Struct, kw_only=True):
     verdict: Verdict = field(default_factory=Verdict)
     traffic: Traffic = field(default_factory=Traffic)
     group_count: int = 0
+    quiet_count: int = 0
     groups: list[Group] = []
-    """Only the busiest few. `read_groups` gives them all."""
+    """Only a few: the quiet, and then the busiest. `read_groups` gives them all."""
     queue: Queue
     disk: Disk
     archive: Archive | None = None

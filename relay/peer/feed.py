@@ -1,6 +1,7 @@
 """Feeding one peer: pushing or announcing what it subscribes to, and serving what it asks for."""
 
 from functools import partial
+from itertools import islice
 
 from relay import limits
 from relay.codec.bundle import Bundle
@@ -13,23 +14,26 @@ from relay.peer.link import Link
 from relay.peer.messages import Frame, Have, Offer, Push, bounds_of, read_ranges
 from relay.peer.outbox import Outbox, Priority
 from relay.peer.routes import Routes
+from relay.peer.witness import Witness
 from relay.queue.entries import Entry, StreamKey
 from relay.queue.store import Mark, Store
 from relay.ranges import Ranges
 from relay.subscriptions.subscription import Terms
 
 _OFFERS_PER_MESSAGE = 100
+_STREAMS_FOR_LAG = 8
 _IDLE_MARK_INTERVAL = 60.0
 
 
 class Feed:
-    def __init__(self, context: Context, store: Store, link: Link) -> None:
+    def __init__(self, context: Context, store: Store, link: Link, witness: Witness) -> None:
         self.link = link
         self.store = store
         self.generation = 0
         """Tells the sender whether its audiences have taken this feed's subscription into account."""
         self.outbox = Outbox(link, context.clock)
         self._context = context
+        self._witness = witness
         self._clock = context.clock
         self.routes = Routes()
         self._openings = 0
@@ -94,6 +98,7 @@ class Feed:
         if not self.introduce(bundle):
             return None
         bundle = bundle.without(terms.unwanted_bodies(bundle.columns, self._clock.wall))
+        self._witness.sent(bundle, self.link.peer)
         return Frame(Push(channel, bundle.seal, sorted(bundle.absent), path), bundle.bodies)
 
     def introduce(self, bundle: Bundle) -> bool:
@@ -108,6 +113,12 @@ class Feed:
 
     def is_behind(self, key: StreamKey) -> bool:
         return bool(self._openings or self._streams.get(key))
+
+    def oldest_due(self) -> int | None:
+        """The position of the bundle that has waited longest, among the streams that fell behind first."""
+        spans = ((key, flow.due.bounds) for key, flow in islice(self._streams.items(), _STREAMS_FOR_LAG))
+        firsts = (self.store.locate(key, due[0], due[1], newest_first=False) for key, due in spans if due)
+        return min((first.positions[0] for first in firsts if first), default=None)
 
     def on_want(self, message: messages.Want) -> None:
         key, numbers = (message.origin, message.group), read_ranges(message.numbers)
@@ -148,6 +159,7 @@ class Feed:
         if len(self._answers.due) < limits.FETCHES and self.introduce(bundle):
             push = partial(Push, seal=bundle.seal, absent=sorted(bundle.absent), path=path, request=request)
             self._answers.due.append(lambda channel: Frame(push(channel), bundle.bodies))
+            self._witness.sent(bundle, self.link.peer)
             self.outbox.schedule(self._answers, Priority.LIVE)
         else:
             self.link.send(messages.NotFound(request))

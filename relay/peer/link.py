@@ -1,5 +1,6 @@
 """One connection to a peer: its state, its frames in both directions, credit and round trip."""
 
+import math
 from collections.abc import Callable
 
 from relay import limits
@@ -17,6 +18,7 @@ from relay.peer.messages import (
     Pong,
     Push,
     State,
+    Subscribe,
     bounds_of,
 )
 from relay.product import Buffer
@@ -48,6 +50,9 @@ class Link:
         self.opened_at = self.heard_at = self.data_at = clock.now
         self.data_sent = self.data_received = self.credit = 0
         self.wire_sent = self.wire_received = 0
+        self.delivered_at = -math.inf
+        """When it was last the first to bring a bundle, and how old that was."""
+        self.delivery_lag = 0.0
         self._clock = clock
         self._granted = 0
         self._control: list[Frame] = []
@@ -75,7 +80,7 @@ class Link:
     def frame_limit(self) -> int:
         return (
             limits.HANDSHAKE_FRAME_BYTES
-            if self.state in (State.ACCEPTED, State.WELCOMED)
+            if self.state in (State.ACCEPTED, State.WELCOMED, State.VISITED)
             else limits.FRAME_BYTES
         )
 
@@ -97,6 +102,8 @@ class Link:
         """Control messages go ahead of all data, and need no credit."""
         if self.state is not State.CLOSED:
             self._control.append(Frame(message))
+            if type(message) is Subscribe:
+                self.notes = []  # They were about the last one.
             self.wake()
 
     def send_numbers(self, kind: type[AboutNumbers], key: StreamKey, numbers: Ranges) -> None:
@@ -146,4 +153,7 @@ class Link:
         if 0 <= sample < limits.SILENCE:
             # Queues only ever add delay, so low samples are believed at once and high ones slowly.
             self.round_trip = min(sample, 0.9 * (self.round_trip or sample) + 0.1 * sample)
-            self.clock_offset = message.wall - (self._clock.wall - sample / 2)
+            offset = message.wall - (self._clock.wall - sample / 2)
+            # An answer that waited in a queue misleads by up to half of its wait.
+            if sample <= 2 * self.round_trip or abs(offset - self.clock_offset) > sample:
+                self.clock_offset = offset

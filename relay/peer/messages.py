@@ -10,7 +10,7 @@ from msgspec import Meta
 from relay import limits
 from relay.codec.bundle import Number
 from relay.codec.frames import frame_start
-from relay.codec.records import Count, Group, Id, Record, SiteId, Time, pack, unpacker
+from relay.codec.records import Count, Group, Id, Name, Record, SiteId, Time, pack, unpacker
 from relay.errors import Reason, Refusal
 from relay.product import Buffer
 from relay.queue.entries import Query
@@ -20,11 +20,14 @@ from relay.trust.passes import Chain
 
 VERSION = 1
 CHANNELS = 3
+LISTING_ROWS = 250
+VISIT_FILLER_BYTES = 32 * limits.MIB
 
 _Items = Meta(max_length=limits.MESSAGE_ITEMS)
 Bounds = Annotated[list[Number], Meta(max_length=4 * limits.STREAM_RANGES)]
 Channel = Annotated[int, Meta(ge=0, lt=CHANNELS)]
 Mark = tuple[Number, Number]
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Sentence = Annotated[str, Meta(max_length=2000)]
 
 
@@ -214,6 +217,46 @@ class Presences(Message, tag=28):
     heard: Annotated[list[Heard], _Items]
 
 
+class Visit(Proof, tag=50):
+    """In place of a Proof, from a member that only wants to look."""
+
+
+class Admitted(Message, tag=51):
+    carries: Annotated[str, Meta(max_length=limits.SUBSCRIPTION_BYTES)]
+    rate_cap: Count
+    has_room: bool
+
+
+class Browse(Message, tag=52):
+    """Asks for the next Listing. One that is not full is the last."""
+
+
+class Listed(Record):
+    group: Group
+    hourly_products: Amount
+    hourly_bytes: Amount
+    peak_hourly_bytes: Amount
+    watched: Time
+    silence: Time
+    is_whole: bool
+    """It was measured unfiltered."""
+    samples: Annotated[list[Name], Meta(max_length=8)]
+
+
+class Listing(Message, tag=53):
+    groups: Annotated[list[Listed], Meta(max_length=LISTING_ROWS)]
+
+
+class GetFiller(Message, tag=54):
+    size: Annotated[int, Meta(ge=limits.KIB, le=limits.MIB)]
+
+
+class Filler(Message, tag=55):
+    """Bytes to time the connection with."""
+
+    content: bytes
+
+
 class State(Enum):
     ACCEPTED = auto()
     WELCOMED = auto()
@@ -221,6 +264,8 @@ class State(Enum):
     PROVED = auto()
     WITH_SITE = auto()
     WITH_READER = auto()
+    VISITED = auto()
+    VISITING = auto()
     CLOSED = auto()
 
 
@@ -230,11 +275,13 @@ _SERVING: set[type[Message]] = {Note, Introduce, Have, Lack, Part, Push, Holding
 
 EXPECTED: dict[State, set[type[Message]]] = {
     State.ACCEPTED: {Bye, Hello},
-    State.WELCOMED: {Bye, Proof},
+    State.WELCOMED: {Bye, Proof, Visit},
     State.DIALLED: {Bye, Welcome},
     State.PROVED: {Bye, Accept, Presences, Revoked},
     State.WITH_SITE: _ABOUT_THE_LINK | _ASKING | _SERVING | {Presences},
     State.WITH_READER: _ABOUT_THE_LINK | _ASKING,
+    State.VISITED: {Bye, Ping, Roster, Browse, GetFiller},
+    State.VISITING: {Bye, Welcome, Revoked, Admitted, Pong, Presences, Listing, Filler},
 }
 _unpack_message = unpacker(*set().union(*EXPECTED.values()))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
+from weakref import WeakSet
 
 from msgspec import Meta
 
@@ -17,14 +18,39 @@ from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.messages import Heard
 from relay.subscriptions.patterns import Reach, parse_patterns
-from relay.trust.keys import Purpose, is_signed, message_of
+from relay.trust.keys import STAMP_BYTES, Purpose, is_signed, message_of
 from relay.trust.passes import Chain, Pass, read_pass
 from relay.words import parse_address
 
+TROUBLES = 3
+
 _LOSSES = 8
+_NEIGHBOURS = 8
+_SOURCE_MEMORY = 10 * limits.MINUTE
+_Stamps = Annotated[bytes, Meta(max_length=_NEIGHBOURS * STAMP_BYTES)]
 
 Seniority = tuple[float, bytes]
 """Lower for a site that was invited earlier."""
+
+
+class Health(Record):
+    """Every member sees this, whatever it may read. So it has numbers and fixed words, and no names."""
+
+    level: Annotated[int, Meta(ge=0, le=3)] = 3
+    troubles: Annotated[
+        list[Annotated[str, Meta(pattern=r"\A[a-z]{1,16}\Z")]], Meta(max_length=TROUBLES)
+    ] = []
+    hourly_products: Number = 0
+    byte_rate: Number = 0
+    latency: tuple[Number, Number, Number] | None = None
+    """The 50th, 90th and 99th percentiles, in milliseconds."""
+
+
+class Summary(Record):
+    health: Health
+    sources: _Stamps
+    """The sites that have lately been first to bring it something."""
+    standbys: _Stamps
 
 
 class Presence(Record):
@@ -37,6 +63,7 @@ class Presence(Record):
     leaving: bool
     lost: Annotated[list[tuple[SiteId, Number]], Meta(max_length=_LOSSES)]
     """Neighbours that have stopped answering, each with the last serial heard from it."""
+    summary: Summary | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +106,8 @@ class Directory:
         self._held_back: dict[bytes, None] = {}
         self._reported_lost: dict[bytes, int] = {}
         self._lost_here: dict[bytes, int] = {}
-        self._briefed: set[Link] = set()
+        self._briefed: WeakSet[Link] = WeakSet()
+        self._health = Health()
         self.own: Member | None = None
         self._serial = context.sink.recall("serial").get(b"", 0)
         self._announce_alarm = Alarm(self._clock, self.announce)
@@ -127,16 +155,34 @@ class Directory:
             self.load,
             leaving,
             list(self._lost_here.items())[-_LOSSES:],
+            self.summary(),
         )
         self.own = read_member(context.network.key.sign(Purpose.PRESENCE, context.network.id, pack(presence)))
         self._flood(self.own, None)
+
+    def summary(self) -> Summary:
+        lately, links = self._clock.now - _SOURCE_MEMORY, self._context.links.values()
+        sources = sorted(link.peer.stamp for link in links if link.delivered_at > lately)
+        standbys = sorted(link.peer.stamp for link in links if link.dialled and link.delivered_at <= lately)
+        return Summary(self._health, b"".join(sources[:_NEIGHBOURS]), b"".join(standbys[:_NEIGHBOURS]))
+
+    def describe(self, health: Health) -> None:
+        """News goes out early only in a network so small that it has presences to spare."""
+        self._health = health
+        if self.own and _gist(self.own.presence.summary) != _gist(self.summary()):
+            spacing = max(limits.PRESENCE_SPACING, len(self.members) / limits.PRESENCES_PER_SECOND)
+            if spacing < self.interval:
+                self._announce_after(spacing)
 
     def _carries_briefly(self) -> bool:
         return len(self._context.settings.subscription.unfiltered_groups.text) < limits.PRESENCE_BYTES // 4
 
     def announce_soon(self) -> None:
+        self._announce_after(limits.PRESENCE_SPACING)
+
+    def _announce_after(self, spacing: float) -> None:
         since = self._clock.now - self._flooded_at.get(self._context.network.own.site, self._clock.now)
-        self._announce_alarm.set(max(0.0, limits.PRESENCE_SPACING - since))
+        self._announce_alarm.set(max(0.0, spacing - since))
 
     def check_load(self) -> None:
         if self.own and (self.own.presence.load == 1) != (self.load == 1):
@@ -258,6 +304,10 @@ class Directory:
                 ):
                     table.pop(site, None)
                 self._context.sink.remember("presence", site, None)
+
+
+def _gist(summary: Summary | None) -> object:
+    return summary and (summary.health.level, summary.health.troubles, summary.sources, summary.standbys)
 
 
 def _differs(old: Member, new: Member) -> bool:

@@ -8,6 +8,8 @@ from relay.peer import messages
 from relay.peer.context import Context
 from relay.peer.feed import Feed
 from relay.peer.link import Link
+from relay.peer.visits import Host
+from relay.peer.witness import Witness
 from relay.queue.entries import Entry, StreamKey
 from relay.queue.holds import Hold, owed_from
 from relay.queue.store import Store
@@ -20,12 +22,15 @@ class Sender:
     def __init__(self, context: Context, store: Store) -> None:
         self.feeds: dict[Link, Feed] = {}
         self.store = store
+        self.witness = Witness()
+        """Replace it before any link opens."""
         self._context = context
+        self._host = Host(context)
         self._generation = 0
         self._audiences: dict[str, tuple[int, dict[Feed, Terms]]] = {}
 
     def add(self, link: Link) -> None:
-        self.feeds[link] = Feed(self._context, self.store, link)
+        self.feeds[link] = Feed(self._context, self.store, link, self.witness)
 
     def remove(self, link: Link) -> None:
         del self.feeds[link]
@@ -40,6 +45,10 @@ class Sender:
         for feed, terms in self._audience(entry.bundle.group).items():
             if feed.link is not source:
                 feed.offer(entry, terms)
+        if source:
+            clock = self._context.clock
+            source.delivered_at, source.delivery_lag = clock.now, clock.wall - entry.bundle.header.sealed
+        self.witness.arrived(entry)
 
     def preview(self, bundle: Bundle, key: StreamKey, path: bytes) -> Iterator[Link]:
         """Tell peers of a large product that is not whole here yet, and yield those that were told."""
@@ -135,7 +144,9 @@ class Sender:
                 self.store.hold(network.id + member.site, None)
 
     def handle(self, link: Link, message: messages.Message) -> None:
-        feed = self.feeds[link]
+        if not (feed := self.feeds.get(link)):
+            self._host.handle(link, message, self.witness)
+            return
         match message:
             case messages.Want():
                 feed.on_want(message)

@@ -15,6 +15,7 @@ from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
 from relay.local.worker import Orders
+from relay.logs import maintain_log
 from relay.peer.context import Context, Settings
 from relay.peer.driver import Driver
 from relay.peer.fetching import Match
@@ -22,12 +23,12 @@ from relay.peer.node import Node
 from relay.queue.entries import Entry, Query
 from relay.reports import Tally, log
 from relay.settings import Table
-from relay.site import status
 from relay.site.config import Config, Membership, load_config
 from relay.site.credentials import Credentials, load_credentials
-from relay.site.intake import Intake
+from relay.site.recorder import RecordedIntake, Recorder
 from relay.site.server import Command, ControlServer
 from relay.site.services import SERVICES
+from relay.site.status import Observer
 from relay.site.workers import Job, Workers
 from relay.trust.certificates import listener_context
 from relay.words import format_address
@@ -84,6 +85,7 @@ def _bind_control(site: Site) -> socket.socket:
 class Daemon:
     _driver: Driver
     _workers: Workers
+    _observer: Observer
 
     def __init__(self, site: Site, overrides: dict[str, Table]) -> None:
         self._site = site
@@ -91,7 +93,8 @@ class Daemon:
         self._tally = Tally()
         self._config = load_config(site, overrides)
         self._listening = format_address(*self._config.listen) if self._config.listen else None
-        self._intake = Intake(site, self._config, load_credentials(site), self._tally.report)
+        self._intake = RecordedIntake(site, self._config, load_credentials(site), self._tally.report)
+        self._recorder = self._intake.recorder = Recorder(site.directory, self._intake.queue)
         self._intake.forward = self._forward
         self._nodes: dict[bytes, Node] = {}
 
@@ -106,7 +109,12 @@ class Daemon:
                 server = ControlServer(
                     self._intake, self._nodes, self._workers, self._driver.read_clock, self._run_command
                 )
+                self._observer = Observer(
+                    self._site, self._listening, self._intake, self._nodes, self._workers, self._tally
+                )
                 nursery.start_soon(self._maintain)
+                nursery.start_soon(self._recorder.run)
+                nursery.start_soon(self._observer.run, self._driver.read_clock)
                 nursery.start_soon(trio.serve_listeners, server.serve, [_adopted(control_socket)])
                 for listener in listeners:
                     serve = partial(self._driver.serve, self._nodes, tls)
@@ -132,6 +140,7 @@ class Daemon:
             await trio.sleep(_MAINTENANCE_INTERVAL)
             self._intake.queue.maintain()
             self._tally.maintain()
+            maintain_log()
 
     def _forward(self, entry: Entry) -> None:
         sender = self._nodes[entry.network].sender
@@ -163,17 +172,21 @@ class Daemon:
                     network, shelf, settings, self._driver.clock, self._tally.report, log, SystemRandom()
                 )
                 node = self._nodes[network_id] = self._driver.start(context)
+                assert node.sender
+                node.sender.witness = self._recorder
             node.revoke([signed for owner, signed in credentials.revocations if owner == network_id])
         self._workers.configure(_jobs(config, credentials))
 
     async def _run_command(self, command: Command) -> Any:
         if isinstance(command, control.Reload):
             return self._reload()
-        active = [self._nodes[own.network] for own in self._intake.credentials.active]
-        if isinstance(command, control.Status | control.View):
-            process = {"pid": os.getpid(), "listen": self._listening, "workers": self._workers.snapshot()}
-            return status.snapshot(active, self._tally) | process
-        for node in active:
+        if isinstance(command, control.Status):
+            return self._observer.snapshot()
+        if isinstance(command, control.View):
+            if command.name == "overrides":
+                return self._overrides
+            return self._observer.view(command.name, command.arguments)
+        for node in [self._nodes[own.network] for own in self._intake.credentials.active]:
             if match := await self._fetch(node, Query(command.id, command.group, command.name, command.time)):
                 return match.entry.bundle.id(match.place)
         return None
@@ -185,6 +198,7 @@ class Daemon:
         return await receiver.receive()
 
     def close(self) -> None:
+        self._recorder.close()
         self._tally.flush()
         self._intake.queue.close()
         log.info("stopped")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import trio
 
 from relay import limits
+from relay.errors import Reason
 from relay.local.directory import Site
 from relay.local.worker import CURSOR_PREFIX, Orders
 from relay.queue.holds import Hold
@@ -21,6 +22,7 @@ from relay.site.services import Service
 from relay.words import format_duration, printable
 
 _HOLD_PREFIX = f"local {CURSOR_PREFIX}".encode()
+_REASONS = {reason.value: reason for reason in Reason}
 _FIRST_PAUSE = 0.1
 _LAST_WORDS = 0.1
 
@@ -160,7 +162,8 @@ class _Supervisor:
                     text = line.decode(errors="backslashreplace")
                     word, _, rest = text.partition(" ")
                     level, text = (levels[word], rest) if word in levels else (logging.WARNING, text)
-                    log.log(level, "%s: %s", self._name, printable(text))
+                    about = {"worker": self._name, "reason": _REASONS.get(text.partition(": ")[0])}
+                    log.log(level, "%s: %s", self._name, printable(text), extra=about)
                     if level == logging.CRITICAL:
                         self._problem = printable(text)
 

@@ -76,7 +76,7 @@ def test_a_site_restarts_reloads_reports_and_replays(sandbox, tmp_path):
     publish(site, {"a3": b"3"})
     wait_until(lambda: worker(site)["rules"][0]["count"] == 3, "the count")
     wait_for(data / "piped", b"123")
-    shown = relay("status", site=site).stdout.decode()
+    shown = relay("status", site=site, ok=False).stdout.decode()
     assert all(words in shown for words in ("pqact.conf:1  PIPE  3 products", "a3", "wx.text  stray"))
 
     with_rules(site, "ANY\t^a\tFILE\tfiled\n")

@@ -1,6 +1,7 @@
 """Who links to whom, and how that changes while daemons run."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -38,7 +39,7 @@ def test_a_first_session_by_commands_alone(sandbox, tmp_path):
         [row] = wait_until(lambda: rows("ls", group, *other), "the product")  # noqa: B023
         assert row["id"] == receipt["id"]
         assert relay("cat", row["id"], *other).stdout == group.encode()
-    assert b"first  site at" in relay("status", *second).stdout
+    assert re.search(rb"first +[\d.:]+ +site +up", relay("status", *second).stdout)
     assert "already running" in relay("daemon", *first, ok=False).said
 
     for daemon, how in zip(daemons, (signal.SIGINT, signal.SIGTERM), strict=True):

@@ -48,7 +48,7 @@ def test_a_stranger(sandbox):
     assert "share no network" in wait_for_refusal(home, "stranger")
     wait_for_refusal(stranger, "stranger")
     assert [peer["state"] for peer in status(stranger)["peers"]] == ["refused"]
-    assert b"invitation" in relay("status", site=stranger).stdout
+    assert b"invitation" in relay("status", site=stranger, ok=False).stdout
     assert held(stranger) == []
 
 

@@ -1,0 +1,45 @@
+"""Learning how long a group normally pauses, so that silence can be told from its ordinary rests.
+
+Times here are on a clock that runs only while the daemon does.
+"""
+
+from statistics import median
+
+from msgspec import Struct
+
+from relay.insight import limits
+from relay.limits import DAY
+
+
+class Rhythm(Struct, array_like=True, gc=False):
+    first: float
+    last: float
+    pauses: dict[int, float] = {}
+    """The longest that ended on each day since `first`."""
+
+    def beat(self, now: float) -> None:
+        pause, self.last = now - self.last, now
+        day = int((now - self.first) // DAY)
+        if pause > self.pauses.get(day, -1.0):
+            self.pauses = {each: was for each, was in self.pauses.items() if each > day - limits.QUIET_DAYS}
+            self.pauses[day] = pause
+
+    def usual_pause(self, *, may_be_weather: bool) -> float | None:
+        """None unless the group has flowed steadily for long enough to say.
+
+        An outbreak of storms can keep warnings coming for days, so those must be steady for two weeks.
+        """
+        pauses, age = sorted(self.pauses.values()), self.last - self.first
+        if age < ((limits.QUIET_DAYS - 1) * DAY if may_be_weather else limits.QUIET_LEARNING):
+            return None
+        if len(pauses) > 3 and not may_be_weather:
+            pauses.pop()  # One outage is not a habit.
+        longest = pauses[-1]
+        if longest * limits.QUIET_FACTOR <= limits.QUIET_LEAST:
+            return longest
+        is_regular = len(pauses) > 2 and longest < 2 * median(pauses)
+        return longest if is_regular and age > 4 * longest else None
+
+    def is_quiet(self, usual_pause: float, now: float) -> bool:
+        patience = max(limits.QUIET_LEAST, limits.QUIET_FACTOR * usual_pause)
+        return patience < now - self.last < patience + limits.QUIET_RETIREMENT
