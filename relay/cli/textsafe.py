@@ -2,22 +2,24 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from io import UnsupportedOperation
+from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 import click
 
 from relay.codec import textsafe
-from relay.errors import RelayError
+from relay.errors import DamagedError, RelayError
 from relay.files import replacing
+from relay.product import Buffer, Product
+from relay.words import printable
 
-Codec = Callable[[Iterable[bytes]], Iterator[bytes]]
-
-_source_argument = click.argument("source", metavar="[FILE]", type=click.File("rb"), default="-")
+_SOURCE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _output_option = click.option(
     "-o",
     "--output",
@@ -29,9 +31,9 @@ _output_option = click.option(
 
 
 @click.command()
-@_source_argument
+@click.argument("source", metavar="[FILE]", type=_SOURCE, default="-")
 @_output_option
-def encode(source: IO[bytes], output: str) -> None:
+def encode(source: str, output: str) -> None:
     """Turn any data into text that survives news and mail.
 
     Reads FILE, or standard input. The result is 8-bit text, at most 2% plus 128 bytes larger.
@@ -40,37 +42,94 @@ def encode(source: IO[bytes], output: str) -> None:
     Example:
       relay encode gfs.grib2 -o gfs.txt
     """
-    _convert(textsafe.encode, source, output)
+    _write(textsafe.encode(_chunks(source)), [source], output)
 
 
 @click.command()
-@_source_argument
+@click.argument("sources", metavar="[FILE]...", nargs=-1, type=_SOURCE)
 @_output_option
-def decode(source: IO[bytes], output: str) -> None:
-    """Check and restore data from 'relay encode'.
+@click.option(
+    "--to",
+    "folder",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the product in each news article to DIR/GROUP/NAME.",
+)
+def decode(sources: tuple[str, ...], output: str, folder: Path | None) -> None:
+    """Check and restore data from 'relay encode', or products from saved news articles.
 
-    Reads FILE, or standard input. Text around the encoded part, such as mail headers, is skipped.
-    Several encodings are decoded one after another into the same output.
+    Reads each FILE, or standard input. Text around the encoded part, such as mail headers, is skipped.
+    The parts of a product may come in any order. Without --to, everything goes into the same output.
 
     \b
     Example:
       relay decode article.txt -o gfs.grib2
+      relay decode saved/* --to data
     """
-    _convert(textsafe.decode, source, output)
+    sources = sources or ("-",)
+    if not folder:
+        contents = (each.chunks() if isinstance(each, Product) else each for each in _decoded(sources))
+        return _write(chain.from_iterable(contents), sources, output)
+    if output != "-":
+        raise click.UsageError("Give either -o or --to.")
+    from relay.reader.folder import Folder
+
+    files = Folder(folder)
+    for each in _decoded(sources):
+        if not isinstance(each, Product):
+            raise RelayError(
+                "This text is not from a news article, so its data has no name. Use -o, not --to."
+            )
+        click.echo(printable(str(files.write(each))))
+    return files.sync()
 
 
-def _convert(codec: Codec, source: IO[bytes], output: str) -> None:
-    chunks = iter(partial(source.read, textsafe.BLOCK_SIZE), b"")
-    with _open_output(output, source) as sink:
-        for chunk in codec(chunks):
+def _chunks(source: str) -> Iterator[bytes]:
+    with click.open_file(source, "rb") as file:
+        yield from iter(partial(file.read, textsafe.BLOCK_SIZE), b"")
+
+
+def _decoded(sources: Sequence[str]) -> Iterator[Product | Iterator[bytes]]:
+    """Each product once it is whole, and the blocks of each encoding that has no label."""
+    from relay.gateways.nntp.saved import Collection
+
+    with SpooledTemporaryFile(textsafe.BLOCK_SIZE) as scratch:
+        collection = Collection(scratch)
+        for source in sources:
+            shown = source if len(sources) > 1 else ""
+            with _naming(shown):
+                for label, blocks in textsafe.encodings(_chunks(source)):
+                    if not label:
+                        yield _named_blocks(blocks, shown)
+                    elif product := collection.add_text(label, blocks):
+                        yield product
+        collection.check_finished()
+
+
+def _named_blocks(blocks: Iterator[bytes], source: str) -> Iterator[bytes]:
+    with _naming(source):
+        yield from blocks
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(f"{source}: {error}" if source else str(error)) from None
+
+
+def _write(chunks: Iterable[Buffer], sources: Sequence[str], output: str) -> None:
+    with _open_output(output, sources) as sink:
+        for chunk in chunks:
             sink.write(chunk)
             sink.flush()
 
 
-def _open_output(output: str, source: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+def _open_output(output: str, sources: Sequence[str]) -> AbstractContextManager[IO[bytes]]:
     if output == "-":
         stdout = click.open_file("-", "wb")
-        if _same_regular_file(source, stdout):
+        if any(_same_regular_file(source, stdout) for source in sources):
             raise RelayError("Standard output is the input file. Use -o to convert a file in place.")
         return nullcontext(stdout)
     path = Path(output)
@@ -80,9 +139,9 @@ def _open_output(output: str, source: IO[bytes]) -> AbstractContextManager[IO[by
     return replacing(path)
 
 
-def _same_regular_file(first: IO[bytes], second: IO[bytes]) -> bool:
+def _same_regular_file(source: str, sink: IO[bytes]) -> bool:
     try:
-        status = os.fstat(first.fileno())
-        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(second.fileno()))
+        status = os.stat(click.open_file("-", "rb").fileno() if source == "-" else source)
+        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(sink.fileno()))
     except UnsupportedOperation:
         return False

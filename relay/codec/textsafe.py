@@ -15,16 +15,19 @@ from blake3 import blake3
 
 from relay.errors import DamagedError
 
-__all__ = ["decode", "encode"]
+__all__ = ["decode", "decode_whole", "encode", "encodings"]
 
 VERSION = 1
 BLOCK_SIZE = 256 * 1024
 LINE_WIDTH = 993  # 997 with two guards and CRLF
 MAX_LINE = 64 * 1024  # generous, because the text around an encoding is not ours
+LABEL = b"=relay-label "  # starts the lines with which an article says what its encoding holds
+MAX_LABEL = 4 * 1024 * 1024
 RARITY = 128  # a rare value makes up at most one part in this many of its block
 
 _ALL_VALUES = bytes(range(256))
 _GUARD = b"|"
+_JOINT = _GUARD + b"\r\n" + _GUARD
 _ESCAPE = b"%"  # lets bytes formatting undo all of a block's escapes in one call
 _RESERVED = b"\0\n\r" + _ESCAPE
 _DIGITS = b"4567"  # any two of these, read as hex, make a letter
@@ -52,7 +55,7 @@ def encode(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for number, block in enumerate(_blocks(chunks), start=1):
         so_far.update(block)
         yield _encode_block(number, block, so_far)
-    yield b"=end %d %b\r\n" % (number, _check(so_far))
+    yield _end_line(number, so_far)
 
 
 def decode(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -60,12 +63,46 @@ def decode(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
     Raises DamagedError at the first fault, so the data is whole only once the iterator is exhausted.
     """
+    for _, blocks in encodings(chunks):
+        yield from blocks
+
+
+def encodings(chunks: Iterable[bytes]) -> Iterator[tuple[list[bytes], Iterator[bytes]]]:
+    """Yield the label lines and the blocks of each encoding. Exhaust its blocks before taking the next."""
     lines = _Lines(chunks)
-    if not _skip_to_encoding(lines):
+    if (label := _skip_to_encoding(lines)) is None:
         raise lines.error("the text ends with no '=relay-text' line", _GIVE_ENCODED)
-    yield from _decode_blocks(lines)
-    while _skip_to_encoding(lines):
-        yield from _decode_blocks(lines)
+    while label is not None:
+        yield label, _decode_blocks(lines)
+        label = _skip_to_encoding(lines)
+
+
+def decode_whole(text: bytes) -> bytes:
+    """Like `decode`, for a text in memory. One that is just as `encode` left it is not read line by line."""
+    data = _decode_pristine(text)
+    return b"".join(decode([text])) if data is None else data
+
+
+def _decode_pristine(text: bytes) -> bytes | None:
+    blocks: list[bytes] = []
+    so_far, at = blake3(), len(_BEGIN) + 2
+    while header := _BLOCK_LINE.match(text, at):
+        size, escapes, rare = int(header["size"]), int(header["escapes"]), unhexlify(header["rare"])
+        length = size + (escapes + 1) // 2
+        start, at = header.end() + 2, header.end() + 2 + length + 4 * -(-length // LINE_WIDTH)
+        payload = text[start + 1 : at - 3].replace(_JOINT, b"")
+        frame = text[start - 2 : start + 1] + text[at - 3 : at]
+        usual = frame == b"\r\n||\r\n" and int(header["number"]) == len(blocks) + 1 and size <= BLOCK_SIZE
+        block = _unescape(payload[:size], hexlify(payload[size:])[:escapes], rare) if usual else None
+        if not block or len(payload) != length or _check(so_far.update(block)) != header["check"]:
+            return None
+        blocks.append(block)
+    whole = text.startswith(_BEGIN + b"\r\n") and text[at:] == _end_line(len(blocks), so_far)
+    return b"".join(blocks) if whole else None
+
+
+def _end_line(blocks: int, so_far: blake3) -> bytes:
+    return b"=end %d %b\r\n" % (blocks, _check(so_far))
 
 
 def _check(so_far: blake3) -> bytes:
@@ -127,7 +164,7 @@ def _occurs_at_most(most: int, value: bytes, block: bytes) -> bool:
 
 def _wrap(payload: bytes) -> bytes:
     rows = [payload[start : start + LINE_WIDTH] for start in range(0, len(payload), LINE_WIDTH)]
-    return b"".join((_GUARD, (_GUARD + b"\r\n" + _GUARD).join(rows), _GUARD, b"\r\n"))
+    return b"".join((_GUARD, _JOINT.join(rows), _GUARD, b"\r\n"))
 
 
 class _Lines:
@@ -174,19 +211,24 @@ def _split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(unfinished)
 
 
-def _skip_to_encoding(lines: _Lines) -> bool:
-    """Read up to and including the next begin line, and say whether there was one."""
-    line = b""
+def _skip_to_encoding(lines: _Lines) -> list[bytes] | None:
+    """Read up to and including the next begin line, if there is one, and give the label lines before it."""
+    label: list[bytes] = []
+    line, label_bytes = b"", 0
     for line in lines:
         line = line.removeprefix(BOM_UTF8)
         if begin := _BEGIN_LINE.fullmatch(line):
             _require_known_version(lines, int(begin["version"]))
-            return True
-        if _BLOCK_LINE.search(line) or _END_LINE.search(line):
+            return label
+        if line.startswith(LABEL):
+            label.append(line)
+            if (label_bytes := label_bytes + len(line)) > MAX_LABEL:
+                raise lines.error(f"the label is over {MAX_LABEL} bytes")
+        elif label or _BLOCK_LINE.search(line) or _END_LINE.search(line):
             raise lines.error("the start of this encoding is missing, quoted or damaged", _COMPLETE)
-    if line and _BEGIN.startswith(line):
+    if label or (line and _BEGIN.startswith(line)):
         raise lines.error("the text is cut short", _COMPLETE)
-    return False
+    return None
 
 
 def _require_known_version(lines: _Lines, version: int) -> None:

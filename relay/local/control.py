@@ -10,7 +10,7 @@ from relay import limits
 from relay.codec.bundle import Columns
 from relay.codec.frames import FrameReader, frame_start
 from relay.codec.records import Count, Id, Record, pack, unpacker
-from relay.errors import RelayError
+from relay.errors import Reason, RelayError
 from relay.local.directory import Site
 from relay.product import Buffer
 
@@ -33,6 +33,50 @@ class Published(Record, tag="published"):
     ids: bytes
     duplicates: list[int]
     networks: list[str]
+
+
+class Sealed(Record, tag="sealed-1"):
+    """A bundle that some site sealed, brought by a gateway. Its body is the products that are not absent."""
+
+    chain: list[bytes]
+    """The pass of its origin."""
+    seal: bytes
+    absent: list[Count]
+    path: bytes
+    patience: float | None
+    """How long it may wait for earlier products. With None, it has no body, and is only asked about."""
+
+
+class SealedChunk(Record, tag="sealed-chunk"):
+    """Its body is a chunk of the large product that the last `Sealed` was about."""
+
+    number: Count
+
+
+class Fate(Record, tag="fate"):
+    """What has become of a `Sealed`. Until it is stored, the gateway must keep it, and ask again."""
+
+    stored: bool
+    """All that is not absent is on disk."""
+    complete: bool
+    """So is the rest."""
+    waiting: bool
+    chunks: list[int]
+    """Some of the chunks that must be sent before it is."""
+    following: int
+    """The number that comes next in its stream, or 0 if that is not known."""
+
+
+class Refused(Record, tag="refused"):
+    reason: Reason
+    detail: str
+
+
+class PassOf(Record, tag="pass-of"):
+    """The answer is the chain of a pass, or None if it is unknown or revoked."""
+
+    network: bytes
+    id: bytes
 
 
 class Follow(Record, tag="follow"):
@@ -73,8 +117,8 @@ class Failed(Record, tag="failed"):
     message: str
 
 
-Request = Publish | Upload | Follow | Fetch | Status | View | Reload
-Reply = Published | Done | Failed
+Request = Publish | Upload | Sealed | SealedChunk | PassOf | Follow | Fetch | Status | View | Reload
+Reply = Published | Fate | Refused | Done | Failed
 
 
 unpack_request: Callable[[Buffer], Request] = unpacker(*get_args(Request))

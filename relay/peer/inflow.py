@@ -76,15 +76,30 @@ class Inflow:
     def _stream(self) -> Stream:
         return self._context.sink.streams.get(self.key) or Stream(self.key)
 
+    def holds(self, bundle: Bundle) -> bool:
+        """Whether a waiting parcel has all the bodies of this copy."""
+        return bool((twin := self._twin_of(bundle)) and twin.bundle.absent <= bundle.absent)
+
+    def _place_of(self, bundle: Bundle) -> int:
+        return bisect_left(self._waiting, bundle.end, key=lambda each: each.bundle.end)
+
+    def _twin_of(self, bundle: Bundle) -> Parcel | None:
+        place = self._place_of(bundle)
+        return next(
+            (each for each in self._waiting[place : place + 1] if each.bundle.seal == bundle.seal), None
+        )
+
     def offer(self, source: Source, numbers: Ranges, *, coming: bool = False) -> None:
-        stream = self._stream
-        if numbers := numbers - stream.seen:
+        if numbers := numbers - self._stream.seen:
             self.expected |= numbers
             self.asking.note_offer(source, numbers)
             if coming:
                 self.asking.note_coming(source, numbers - self.in_hand)
-            if stream.next and numbers.start > stream.next:
-                self._look_for(Ranges.span(stream.next, numbers.start), [source, *self._host.suppliers])
+            self._look_before(numbers.start, [source, *self._host.suppliers])
+
+    def _look_before(self, number: int, sources: Collection[Source]) -> None:
+        if 0 < (following := self._stream.next) < number:
+            self._look_for(Ranges.span(following, number), sources)
 
     def _look_for(self, numbers: Ranges, sources: Collection[Source]) -> None:
         """Nobody has offered these, but any link that carries the stream may still hold them."""
@@ -98,38 +113,42 @@ class Inflow:
         """Whether a bundle is the next in order, with none waiting."""
         return not self._waiting and not self.expected.overlaps(self._stream.next, bundle.start)
 
-    def passed(self, bundle: Bundle, source: Source) -> None:
+    def passed(self, bundle: Bundle, source: Source | None) -> None:
         """The awaited bundle went straight in. While its link has more to send, one review serves many."""
         self.expected.remove(bundle.start, bundle.end)
         self.asking.progress_at = self._context.clock.now
-        if self.expected and self.expected.start in self.asking.asked.get(source, ()):
+        if source and self.expected and self.expected.start in self.asking.asked.get(source, ()):
             self._alarm.set(_RECHECK)
         else:
             self.review()
 
     def accept(self, parcel: Parcel) -> None:
         bundle, source = parcel.bundle, parcel.source
+        span = Ranges.span(bundle.start, bundle.end)
         self.asking.progress_at = self._context.clock.now
         if missing := _numbers_of(parcel, parcel.missing()):
             self._look_for(missing, self._host.suppliers)
-        self.offer(source, Ranges.span(bundle.start, bundle.end) - missing)
-        self.asking.withdraw(source, missing)
-        if self._host.waiting_bytes > limits.WAITING_BYTES and self.expected.overlaps(
-            self._stream.next, bundle.start
-        ):
-            # It stays expected, and is asked for again when there is room.
-            self.asking.unask(source, Ranges.span(bundle.start, bundle.end))
-            self._pause(source)
-            return
-        place = bisect_left(self._waiting, bundle.end, key=lambda each: each.bundle.end)
-        if place < len(self._waiting) and (twin := self._waiting[place]).bundle.seal == bundle.seal:
+        if source:
+            self.offer(source, span - missing)
+            self.asking.withdraw(source, missing)
+            if self._host.waiting_bytes > limits.WAITING_BYTES and self.expected.overlaps(
+                self._stream.next, bundle.start
+            ):
+                # It stays expected, and is asked for again when there is room.
+                self.asking.unask(source, span)
+                self._pause(source)
+                return
+        else:
+            self.expected |= span - self._stream.seen
+            self._look_before(bundle.start, self._host.suppliers)
+        if twin := self._twin_of(bundle):
             self._remove(twin)
             parcel.bundle = bundle.merged(twin.bundle)
             missing = _numbers_of(parcel, parcel.missing())
-        self._waiting.insert(place, parcel)
+        self._waiting.insert(self._place_of(bundle), parcel)
         self._weigh(parcel.weight)
-        self.in_hand |= Ranges.span(bundle.start, bundle.end) - missing
-        if self._weight > limits.STREAM_WAITING_BYTES and len(self._waiting) > 1:
+        self.in_hand |= span - missing
+        if source and self._weight > limits.STREAM_WAITING_BYTES and len(self._waiting) > 1:
             self._pause(source)
 
     def _pause(self, source: Source) -> None:
@@ -170,8 +189,10 @@ class Inflow:
         """What only a lost link had is forgotten, not given up: it is offered again when the link returns."""
         self.asking.withdraw(source, Ranges.span(0, ENDLESS))
         offered = self.asking.offered()
-        while self._waiting and not offered.overlaps((last := self._waiting[-1].bundle).first, last.end):
-            self._remove(self._waiting[-1])
+        while self._waiting and (last := self._waiting[-1]).source:
+            if offered.overlaps(last.bundle.first, last.bundle.end):
+                break
+            self._remove(last)
         self.expected -= Ranges.span(self._waiting[-1].bundle.end if self._waiting else 0, ENDLESS) - offered
 
     def review(self) -> None:
@@ -252,7 +273,8 @@ class Inflow:
         now = self._context.clock.now
         if self._orphaned_at is None:
             self._orphaned_at = now
-        if (left := self._orphaned_at + self._hole_wait(self._orphaned_at) - now) > 0:
+        patience = min((each.patient_until for each in self._waiting if not each.source), default=now)
+        if (left := max(self._orphaned_at + self._hole_wait(self._orphaned_at), patience) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
         if count := count_products(orphans - self._stream.missed):

@@ -26,13 +26,16 @@ class _Sorted(NamedTuple):
 
 class Parcel:
     def __init__(
-        self, context: Context, bundle: Bundle, origin: Pass, path: bytes, source: Source, terms: Terms
+        self, context: Context, bundle: Bundle, origin: Pass, path: bytes, source: Source | None, terms: Terms
     ) -> None:
         self.bundle = bundle
         self.origin = origin
         self.key = origin.site, bundle.group
         self.path = path
         self.source = source
+        """None if a gateway handed it in. Nothing can be asked of a gateway."""
+        self.patient_until = 0.0
+        """Until when the gateway may still bring what comes before it."""
         self.terms = terms
         self.weight = len(bundle.seal) + len(bundle.bodies) + _OVERHEAD
         self.assembly: Assembly | None = None

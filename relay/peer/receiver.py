@@ -146,16 +146,22 @@ class Receiver:
             return
         parcel = Parcel(context, bundle, origin, message.path, source, terms)
         if message.early:
-            self._read_ahead(parcel)
+            self._read_ahead(parcel, source)
             return
         self.routing.delivered(source, key, inflow.asking.leader(bundle.first) if inflow else None)
+        self.take(parcel)
+
+    def take(self, parcel: Parcel) -> None:
+        """Commit a verified bundle if it is next and whole, and otherwise let it wait."""
+        bundle, key = parcel.bundle, parcel.key
+        stream, inflow = self.context.sink.streams.get(key), self.inflows.get(key)
         follows = not stream or stream.next in (0, bundle.start)
         if follows and not (bundle.absent or bundle.large) and (not inflow or inflow.awaits(bundle)):
             self.commit(parcel)
             if inflow:
-                inflow.passed(bundle, source)
+                inflow.passed(bundle, parcel.source)
             return
-        inflow = self._inflow(key, terms)
+        inflow = self._inflow(key, parcel.terms)
         try:
             inflow.accept(parcel)
         finally:
@@ -176,9 +182,9 @@ class Receiver:
             return False
         return True
 
-    def _read_ahead(self, parcel: Parcel) -> None:
+    def _read_ahead(self, parcel: Parcel, source: Source) -> None:
         if len(self.assembler.assemblies) < limits.EARLY_ASSEMBLIES and parcel.needs_chunks():
-            self.assembler.add_holder(self.assemble(parcel), parcel.source, Ranges())
+            self.assembler.add_holder(self.assemble(parcel), source, Ranges())
 
     def assemble(self, parcel: Parcel) -> Assembly:
         columns = parcel.bundle.columns
@@ -199,7 +205,7 @@ class Receiver:
         entry = parcel.entry()
         self.context.sink.commit(entry)
         if self._sender:
-            self._sender.forward(entry, None if entry.lacking else parcel.source.link)
+            self._sender.forward(entry, parcel.source.link if parcel.source and not entry.lacking else None)
 
     def reviewed(self, inflow: Inflow) -> None:
         key = inflow.key

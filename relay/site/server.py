@@ -15,6 +15,7 @@ from relay.errors import RelayError
 from relay.local import control
 from relay.peer.node import Node
 from relay.queue.holds import Hold
+from relay.site.handover import Handover, chain_of
 from relay.site.intake import Intake, Submissions
 from relay.site.workers import Workers
 
@@ -60,6 +61,7 @@ class _Session:
         self._queue = server.intake.queue
         self._stream = stream
         self._submissions = Submissions(server.intake, self._queue.report)
+        self._handover = Handover(server.nodes)
         self._replies: list[control.Reply] = []
         self._ready = trio.Event()
         self._hold_key = b""
@@ -81,6 +83,10 @@ class _Session:
         if isinstance(request, control.Publish | control.Upload):
             if reply := self._submissions.take(request, body):
                 self.reply(reply)
+        elif isinstance(request, control.Sealed | control.SealedChunk):
+            self.reply(self._handover.take(request, body))
+        elif isinstance(request, control.PassOf):
+            self.reply(control.Done(chain_of(self._server.nodes, request)))
         elif isinstance(request, control.Follow):
             self._follow(request)
         else:
@@ -107,10 +113,10 @@ class _Session:
         with suppress(trio.BrokenResourceError):
             while True:
                 await self._ready.wait()
-                if any(isinstance(reply, control.Published) for reply in self._replies):
+                if any(map(_claims_disk, self._replies)):
                     await trio.lowlevel.checkpoint()  # The links go first: forward at once, then sync.
                 replies, self._replies, self._ready = self._replies, [], trio.Event()
-                if any(isinstance(reply, control.Published) for reply in replies):
+                if any(map(_claims_disk, replies)):
                     replies = await self._synced(replies)
                 await self._stream.send_all(b"".join(map(_framed, replies)))
 
@@ -127,6 +133,10 @@ class _Session:
         if hold and not self._server.workers.awaits(self._hold_key):
             hold.until = time() + limits.CONSUMER_GRACE
             self._queue.hold(self._hold_key, hold if self._is_named else None)
+
+
+def _claims_disk(reply: control.Reply) -> bool:
+    return isinstance(reply, control.Published) or (isinstance(reply, control.Fate) and reply.stored)
 
 
 def _framed(reply: control.Reply) -> bytes:

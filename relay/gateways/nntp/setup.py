@@ -9,9 +9,10 @@ from typing import TypeAlias
 
 from relay.errors import RelayError
 from relay.gateways.nntp import limits
+from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
 from relay.subscriptions.patterns import Patterns, example, parse_patterns
-from relay.words import format_size, parse_address
+from relay.words import format_size, parse_address, parse_duration
 
 NEWS_PORT = 119
 DEFAULT_LISTEN = "127.0.0.1:1119"
@@ -22,12 +23,14 @@ EXAMPLES = {
     "read": '"wx.*,!wx.radar.*"',
     "publish": '"wx.*"',
     "newsreaders": '"wx.text.*"',
+    "reorder_wait": '"5s"',
     "peers": '[{ address = "news.example.edu", send = "wx.*" }]',
     "address": '"news.example.edu:119"',
     "send": '"wx.*"',
     "accept": '"wx.*"',
     "trust": '"campus.notices"',
     "connects_from": '["192.0.2.0/24"]',
+    "crosspost": '"wx.relay"',
     "user": '"relay"',
     "password": '"a long secret"',
     "max_article": '"1MB"',
@@ -48,10 +51,16 @@ class Peer:
     accept: Patterns
     trust: Patterns
     """Where its unsealed articles are published in this site's name."""
+    crosspost: str
+    """A group that it carries, so that it takes articles in groups that it does not."""
     max_article: int
     streaming: bool
     user: str
     password: str = field(repr=False)
+
+    @property
+    def feeds_us(self) -> bool:
+        return bool(self.accept.text or self.trust.text)
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,7 @@ class Setup:
     publish: Patterns
     newsreaders: Patterns
     """What is shown to newsreaders that are not on this machine."""
+    reorder_wait: float
     peers: tuple[Peer, ...]
 
 
@@ -72,6 +82,7 @@ class _PeerFields(Fields):
     send: str = ""
     accept: str = ""
     trust: str = ""
+    crosspost: str = ""
     max_article: str | int = "1MB"
     streaming: bool = True
     user: str = "relay"
@@ -84,6 +95,7 @@ class _Fields(Fields):
     read: str = "*"
     publish: str = "*"
     newsreaders: str = ""
+    reorder_wait: str | float = "5s"
     peers: list[_PeerFields] = []
 
 
@@ -98,7 +110,7 @@ def parse(table: Table, directory: Path) -> Setup:
             raise Mistake(
                 "address", f"Two peers are called {peer.name}. Give each its own path_name.", within
             )
-        if not listen and (peer.accept.text or peer.trust.text):
+        if not listen and peer.feeds_us:
             raise Mistake(
                 "listen", f"{peer.name} cannot feed a gateway that does not listen. Give an address."
             )
@@ -108,6 +120,7 @@ def parse(table: Table, directory: Path) -> Setup:
         parsed("read", _groups, fields.read),
         parsed("publish", _groups, fields.publish),
         parsed("newsreaders", _groups, fields.newsreaders),
+        parsed("reorder_wait", _wait, fields.reorder_wait),
         tuple(peers.values()),
     )
 
@@ -127,6 +140,7 @@ def _peer(fields: _PeerFields, within: tuple[str, int]) -> Peer:
         read("send", _groups, fields.send),
         read("accept", _groups, fields.accept),
         read("trust", _groups, fields.trust),
+        fields.crosspost and read("crosspost", parse_group, fields.crosspost),
         read("max_article", _article_size, fields.max_article),
         fields.streaming,
         read("user", _word, fields.user),
@@ -167,7 +181,13 @@ def _path_name(text: str) -> str:
 def _article_size(text: str) -> int:
     if 0 < (size := size_with_unit(text)) < limits.NNTP_SMALLEST_ARTICLE:
         raise RelayError(f"Articles need at least {format_size(limits.NNTP_SMALLEST_ARTICLE)}. Give more.")
-    return min(size or limits.NNTP_ARTICLE_BYTES, limits.NNTP_ARTICLE_BYTES)
+    return size or limits.NNTP_ARTICLE_BYTES
+
+
+def _wait(text: str) -> float:
+    if (seconds := parse_duration(text)) > limits.NNTP_REORDER_WAIT:
+        raise RelayError(f"{text!r} would hold products up. Give at most {limits.NNTP_REORDER_WAIT:.0f}s.")
+    return seconds
 
 
 def _word(text: str) -> str:

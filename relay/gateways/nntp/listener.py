@@ -1,0 +1,196 @@
+"""The gateway's port: who may connect, and driving each connection's session."""
+
+import socket
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import TypeAlias
+
+import trio
+
+from relay import limits as core
+from relay.errors import Reason, Refusal
+from relay.gateways.nntp import limits
+from relay.gateways.nntp.importer import Importer
+from relay.gateways.nntp.library import Library
+from relay.gateways.nntp.reading import Reading
+from relay.gateways.nntp.session import GREETING, Arrival, Session, Step
+from relay.gateways.nntp.setup import Origin, Peer, Setup
+from relay.gateways.nntp.staging import History
+from relay.gateways.nntp.standing import Standing
+from relay.gateways.nntp.wire import reply
+from relay.reports import Report
+
+Address: TypeAlias = IPv4Address | IPv6Address
+
+_BURST_BYTES = 256 * core.KIB
+_BURST_PIECES = 512
+_BUSY_TICK, _IDLE_TICK = 0.05, 1.0
+
+
+class Listener:
+    def __init__(
+        self, setup: Setup, importer: Importer, history: History, library: Library, report: Report
+    ) -> None:
+        self.setup, self.importer, self.history, self.library, self.report = (
+            setup,
+            importer,
+            history,
+            library,
+            report,
+        )
+        self.connections: set[_Connection] = set()
+        self._standings: dict[str, Standing] = {}
+        self._resolved: dict[str, list[Origin]] = {}
+        self._turn = trio.StrictFIFOLock()
+        self._staged = trio.Event()
+
+    def peers_at(self, address: Address) -> list[Peer]:
+        def has(origin: Origin) -> bool:
+            return (
+                any(map(has, self._resolved.get(origin, ())))
+                if isinstance(origin, str)
+                else address in origin
+            )
+
+        return [peer for peer in self.setup.peers if peer.feeds_us and any(map(has, peer.connects_from))]
+
+    async def resolve(self) -> None:
+        """A name that cannot be looked up keeps the addresses that it had."""
+        origins = {origin for peer in self.setup.peers if peer.feeds_us for origin in peer.connects_from}
+        async with trio.open_nursery() as nursery:
+            for host in (origin for origin in origins if isinstance(origin, str)):
+                nursery.start_soon(self._look_up, host)
+
+    async def _look_up(self, host: str) -> None:
+        try:
+            found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            self._resolved[host] = [ip_network(_address(each[4][0])) for each in found]
+        except (OSError, UnicodeError) as error:
+            self.report(Reason.STRANGER, f"cannot look up the peer {host}: {error}", 1)
+
+    def standing(self, peer: Peer) -> Standing:
+        return self._standings.setdefault(peer.name, Standing("upstream", "down", "it has not connected"))
+
+    async def serve(self, stream: trio.SocketStream) -> None:
+        with suppress(trio.BrokenResourceError, trio.TooSlowError, OSError):
+            connection = _Connection(self, stream, _address(stream.socket.getpeername()[0]))
+            if refusal := self._objection(connection):
+                connection.report(refusal.reason, refusal.detail, 1)
+                await stream.send_all(
+                    reply(400 if refusal.reason is Reason.FULL else 502, refusal.detail.encode())
+                )
+                return
+            self.connections.add(connection)
+            try:
+                await connection.run()
+            finally:
+                self.connections.remove(connection)
+                if (peer := connection.fed_as) and all(each.fed_as != peer for each in self.connections):
+                    self.standing(peer).become("down", "it has closed its connections")
+
+    def _objection(self, new: "_Connection") -> Refusal | None:
+        if not (new.peers or new.address.is_loopback or self.setup.newsreaders.text):
+            return Refusal(Reason.STRANGER, "this address may neither feed nor read here")
+        by_address = Counter(each.address for each in self.connections)
+        readers = sum(not each.peers for each in self.connections)
+        if by_address[new.address] >= limits.NNTP_ADDRESS_CONNECTIONS or (
+            not new.peers and readers >= limits.NNTP_READERS
+        ):
+            return Refusal(Reason.FULL, "there are too many connections")
+        return None
+
+    async def admit(self, arrivals: Sequence[Arrival]) -> list[Refusal | None]:
+        async with self._turn:
+            verdicts = await trio.to_thread.run_sync(
+                self.importer.admit, arrivals, self.setup, abandon_on_cancel=True
+            )
+        self._staged.set()
+        return verdicts
+
+    async def deliver(self) -> None:
+        while True:
+            self._staged = trio.Event()
+            try:
+                async with self._turn:
+                    if await trio.to_thread.run_sync(
+                        self.importer.deliver, self.setup, abandon_on_cancel=True
+                    ):
+                        continue
+            except Refusal as refusal:
+                if refusal.reason is not Reason.LEAVING:
+                    self.report(refusal.reason, refusal.detail, 1)
+                await trio.sleep(core.STORAGE_RETRY)
+            with trio.move_on_after(_IDLE_TICK if self.importer.is_idle else _BUSY_TICK):
+                await self._staged.wait()
+
+
+class _Connection:
+    def __init__(self, listener: Listener, stream: trio.SocketStream, address: Address) -> None:
+        self.address = address
+        self.peers = listener.peers_at(address)
+        self.fed_as: Peer | None = None
+        self.is_known = listener.history.is_known
+        self.read = Reading(listener.library, self._may_see).answer
+        self._listener = listener
+        self._stream = stream
+        self._session = Session(self, self.report)
+
+    @property
+    def is_full(self) -> bool:
+        return self._listener.importer.is_full
+
+    def report(self, reason: Reason, detail: str, count: int) -> None:
+        self._listener.report(reason, f"{self.fed_as.name if self.fed_as else self.address}: {detail}", count)
+
+    def _may_see(self, group: str) -> bool:
+        setup = self._listener.setup
+        return group in setup.read and (self.address.is_loopback or group in setup.newsreaders)
+
+    async def run(self) -> None:
+        await self._send([GREETING])
+        while not self._session.is_over:
+            with trio.fail_after(limits.NNTP_IDLE):
+                data = await self._stream.receive_some(core.MIB if self.fed_as else 16 * core.KIB)
+            if not data:
+                return
+            self.peers = self._listener.peers_at(self.address)
+            steps = self._session.receive(data)
+            if peer := self._session.feeding:
+                self.fed_as = peer
+                self._listener.standing(peer).become("up")
+                self._listener.standing(peer).bytes_received += len(data)
+            arrivals = [step for step in steps if isinstance(step, Arrival)]
+            await self._send(self._answers(steps, await self._listener.admit(arrivals) if arrivals else []))
+
+    def _answers(self, steps: Sequence[Step], verdicts: Iterable[Refusal | None]) -> Iterator[bytes]:
+        verdicts = iter(verdicts)
+        for step in steps:
+            if isinstance(step, Arrival):
+                yield (answer := self._session.answer(step, next(verdicts)))
+                if answer.startswith(b"400"):
+                    return
+            else:
+                yield from [step] if isinstance(step, bytes) else step
+
+    async def _send(self, pieces: Iterable[bytes]) -> None:
+        burst = bytearray()
+        for count, piece in enumerate(pieces, 1):
+            burst += piece
+            if len(burst) >= _BURST_BYTES or not count % _BURST_PIECES:
+                await self._flush(burst)
+                burst = bytearray()
+        if burst:
+            await self._flush(burst)
+
+    async def _flush(self, burst: bytearray) -> None:
+        with trio.fail_after(limits.NNTP_IDLE):
+            await self._stream.send_all(burst)
+        if self.fed_as:
+            self._listener.standing(self.fed_as).bytes_sent += len(burst)
+
+
+def _address(text: str | int) -> Address:
+    address = ip_address(str(text).partition("%")[0])
+    return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address

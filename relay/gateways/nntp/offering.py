@@ -1,0 +1,158 @@
+"""Feeding a news server over one connection, by streaming or by IHAVE. Bytes and time in, bytes out."""
+
+from collections import deque
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Generic, Protocol, TypeVar
+
+from relay.errors import Reason, Refusal
+from relay.gateways.nntp import limits
+from relay.gateways.nntp.setup import Peer
+from relay.gateways.nntp.wire import END, Splitter
+from relay.words import printable
+
+_BURST_BYTES = 256 * 1024
+
+
+class Offer(Protocol):
+    @property
+    def message_id(self) -> bytes: ...
+
+    def head(self) -> bytes: ...
+
+    def body(self) -> bytes: ...
+
+
+T = TypeVar("T", bound=Offer)
+
+
+class Outcome(Enum):
+    TAKEN = auto()
+    KNOWN = auto()
+    REFUSED = auto()
+    UNREADABLE = auto()
+
+
+class _Step(Enum):
+    WANTED = auto()
+    LATER = auto()
+
+
+_ANSWERS: dict[bytes, dict[bytes, Outcome | _Step]] = {
+    b"CHECK": {b"238": _Step.WANTED, b"431": _Step.LATER, b"438": Outcome.KNOWN},
+    b"TAKETHIS": {b"239": Outcome.TAKEN, b"439": Outcome.REFUSED},
+    b"IHAVE": {b"335": _Step.WANTED, b"436": _Step.LATER, b"435": Outcome.KNOWN},
+    b"": {b"235": Outcome.TAKEN, b"436": _Step.LATER, b"437": Outcome.REFUSED},
+}
+
+
+class Offering(Generic[T]):
+    def __init__(self, peer: Peer, settle: Callable[[T, Outcome, str], None]) -> None:
+        """`settle` is told of each offer once, when its fate is final, with the peer's words."""
+        self.is_open = False
+        self.unoffered: deque[T] = deque()
+        self._peer = peer
+        self._settle = settle
+        self._splitter = Splitter()
+        self._streams = False
+        self._greeting: Callable[[bytes], bool] = self._on_banner
+        self._commands: list[bytes] = []
+        self._wanted: deque[T] = deque()
+        self._asked: deque[tuple[bytes, T]] = deque()
+        self._postponed: deque[tuple[float, T]] = deque()
+
+    @property
+    def awaits_answer(self) -> bool:
+        return bool(self._asked) or not self.is_open
+
+    def receive(self, data: bytes, now: float) -> None:
+        self._splitter.add(data)
+        while (line := self._splitter.line()) is not None:
+            if not (self._on_answer(line, now) if self.is_open else self._greeting(line[:3])):
+                raise self._unexpected(line)
+
+    def _unexpected(self, line: bytes) -> Refusal:
+        words = self._words(line)
+        if line[:2] in (b"48", b"50"):
+            return Refusal(
+                Reason.NO_RIGHT, f"it says {words!r}; check this site's entry in its incoming.conf"
+            )
+        return Refusal(Reason.LEAVING if line[:3] == b"400" else Reason.MALFORMED, f"it says {words!r}")
+
+    def _words(self, line: bytes) -> str:
+        text = line.decode(errors="replace")
+        return printable(text.replace(self._peer.password, "...") if self._peer.password else text)[:200]
+
+    def _say(self, command: str, then: Callable[[bytes], bool]) -> bool:
+        self._commands.append(command.encode() + b"\r\n")
+        self._greeting = then
+        return True
+
+    def _on_banner(self, code: bytes) -> bool:
+        if code not in (b"200", b"201"):
+            return False
+        return (
+            self._say(f"AUTHINFO USER {self._peer.user}", self._on_login)
+            if self._peer.password
+            else self._begin()
+        )
+
+    def _on_login(self, code: bytes) -> bool:
+        if code == b"381":
+            return self._say(
+                f"AUTHINFO PASS {self._peer.password}", lambda code: code == b"281" and self._begin()
+            )
+        # INN says 502 if it knows this site by its address alone.
+        return code in (b"281", b"502") and self._begin()
+
+    def _begin(self) -> bool:
+        return self._say("MODE STREAM", self._on_mode) if self._peer.streaming else self._on_mode(b"")
+
+    def _on_mode(self, code: bytes) -> bool:
+        self._streams, self.is_open = code == b"203", code not in (b"400", b"480")
+        return self.is_open
+
+    def _on_answer(self, line: bytes, now: float) -> bool:
+        if not self._asked:
+            return False
+        command, offer = self._asked.popleft()
+        answer = _ANSWERS[command].get(line[:3])
+        if answer is None or (self._streams and not line.startswith(offer.message_id, 4)):
+            return False
+        if answer is _Step.WANTED:
+            self._wanted.append(offer)
+        elif isinstance(answer, _Step):
+            self._postponed.append((now + limits.NNTP_RETRY_WAIT, offer))
+        else:
+            self._settle(
+                offer, answer, self._words(line) if answer is Outcome.REFUSED and not command else ""
+            )
+        return True
+
+    def take(self, now: float) -> bytes:
+        """What to send next. Empty if there is nothing for now."""
+        while self._postponed and self._postponed[0][0] <= now:
+            self.unoffered.appendleft(self._postponed.popleft()[1])
+        pieces, self._commands = self._commands, []
+        room = _BURST_BYTES
+        while self._wanted and room > 0:
+            room -= self._send_article(self._wanted.popleft(), pieces)
+        while self.is_open and self.unoffered and (self._streams or not (self._asked or self._wanted)):
+            offer, command = self.unoffered.popleft(), b"CHECK" if self._streams else b"IHAVE"
+            pieces.append(b"%b %b\r\n" % (command, offer.message_id))
+            self._asked.append((command, offer))
+        return b"".join(pieces)
+
+    def _send_article(self, offer: T, pieces: list[bytes]) -> int:
+        try:
+            body = offer.body()
+        except Refusal as refusal:
+            self._settle(offer, Outcome.UNREADABLE, refusal.detail)
+            if not self._streams:
+                raise  # The peer is waiting for it, and would remember a stand-in.
+            return 0
+        if self._streams:
+            pieces.append(b"TAKETHIS %b\r\n" % offer.message_id)
+        pieces += offer.head(), b"\r\n", body, END
+        self._asked.append((b"TAKETHIS" if self._streams else b"", offer))
+        return len(body)

@@ -1,0 +1,30 @@
+"""How one peer is doing in one direction, as `relay status` shows it."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from relay.gateways.nntp.setup import Peer
+from relay.words import format_address
+
+
+@dataclass
+class Standing:
+    role: str
+    state: str
+    problem: str | None = None
+    since: float = field(default_factory=time.time)
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    lag: float | None = None
+
+    def become(self, state: str, problem: str | None = None) -> bool:
+        """Say whether that is news."""
+        is_news = (state, problem) != (self.state, self.problem)
+        if state != self.state:
+            self.since = time.time()
+        self.state, self.problem = state, problem
+        return is_news
+
+    def row(self, peer: Peer) -> dict[str, Any]:
+        return {"name": peer.name, "address": format_address(*peer.address)} | asdict(self)

@@ -1,0 +1,153 @@
+"""The gateway's process: a feeder for each peer that is sent to, and the listener."""
+
+import os
+import re
+import socket
+import sqlite3
+from contextlib import closing
+from typing import Any
+
+import trio
+
+from relay.errors import RelayError
+from relay.gateways.nntp import limits
+from relay.gateways.nntp.backlog import Backlog
+from relay.gateways.nntp.database import database_path
+from relay.gateways.nntp.exports import Exports
+from relay.gateways.nntp.feeder import Feeder
+from relay.gateways.nntp.importer import Importer
+from relay.gateways.nntp.library import Library
+from relay.gateways.nntp.listener import Listener
+from relay.gateways.nntp.numbers import Numbers
+from relay.gateways.nntp.setup import Setup, parse
+from relay.gateways.nntp.staging import History, Staging
+from relay.local.worker import Worker
+from relay.reports import log
+from relay.words import format_address
+
+_TICK = 0.25
+
+
+def work(worker: Worker) -> None:
+    try:
+        trio.run(_run, worker)
+    except* (RelayError, OSError, sqlite3.DatabaseError) as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, sqlite3.DatabaseError):
+            folder = worker.site.directory / "nntp"
+            error = RelayError(f"Cannot use the files in {folder}: {error}. Check that disk.")
+        raise error from None
+
+
+async def _run(worker: Worker) -> None:
+    path = database_path(worker.site, "staging")
+    staging, history = Staging(path, worker.tally.report), History(path)
+    exports = Exports(worker, history.path_of)
+    with closing(Numbers(worker.site, exports)) as numbers:
+        importer = Importer(worker.site, staging, worker.tally.report)
+        listener = Listener(_setup(worker), importer, history, Library(numbers, exports), worker.tally.report)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(listener.deliver)
+            await _Gateway(worker, exports, listener, nursery).run()
+            nursery.cancel_scope.cancel()
+
+
+def _setup(worker: Worker) -> Setup:
+    return parse(worker.table, worker.site.directory)
+
+
+class _Gateway:
+    def __init__(self, worker: Worker, exports: Exports, listener: Listener, nursery: trio.Nursery) -> None:
+        self._worker = worker
+        self._exports = exports
+        self._listener = listener
+        self._nursery = nursery
+        self._feeders: dict[str, Feeder] = {}
+        self._port: trio.SocketListener | None = None
+        self._bound: tuple[str, int] | None = None
+        self._problem: dict[str, str] | None = None
+        self._resolve_at = 0.0
+
+    async def run(self) -> None:
+        worker, listener = self._worker, self._listener
+        await self._configure(listener.setup)
+        while not worker.stopping:
+            if worker.take_reload():
+                await self._configure(_setup(worker))
+            if trio.current_time() >= self._resolve_at:
+                self._resolve_at = trio.current_time() + limits.NNTP_RESOLVE_INTERVAL
+                self._nursery.start_soon(listener.resolve)
+            await self._bind(listener.setup.listen)
+            worker.publish(self._status())
+            is_behind = listener.library.numbers.catch_up()
+            with trio.move_on_after(0 if is_behind else _TICK):
+                await trio.lowlevel.wait_readable(worker.wakeup)
+                worker.wait(None, 0)  # This clears it.
+
+    async def _configure(self, setup: Setup) -> None:
+        self._listener.setup, self._resolve_at = setup, 0.0
+        self._exports.path_name = setup.path_name or re.sub(
+            r"[^a-z0-9._-]", "-", socket.gethostname().lower()
+        )
+        fed = {peer.name: peer for peer in setup.peers if peer.send.text}
+        for name, feeder in list(self._feeders.items()):
+            if name not in fed or not feeder.suits(fed[name], setup.read):
+                self._feeders.pop(name).scope.cancel()
+                await feeder.ended.wait()
+        for name in fed.keys() - self._feeders.keys():
+            self._feeders[name] = Feeder(Backlog(self._worker, self._exports, fed[name], setup.read))
+            self._nursery.start_soon(self._feeders[name].run)
+
+    async def _bind(self, address: tuple[str, int] | None) -> None:
+        """Open connections outlive a change of port. A port that is taken is tried again at each tick."""
+        if address == self._bound:
+            self._problem = None
+            return
+        if self._port:
+            await self._port.aclose()
+        self._port = self._bound = None
+        if address:
+            family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+            try:
+                port = socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
+            except OSError as error:
+                self._note_unbound(address, error)
+                return
+            self._port, self._bound = trio.SocketListener(trio.socket.from_stdlib_socket(port)), address
+            self._nursery.start_soon(self._accept, self._port)
+            log.info("listening on %s", format_address(*address))
+        self._problem = None
+
+    def _note_unbound(self, address: tuple[str, int], error: OSError) -> None:
+        why = (
+            os.strerror(error.errno).lower()
+            if error.errno and error.errno > 0
+            else "there is no such address"
+        )
+        problem = {
+            "cause": f"Cannot listen on {format_address(*address)}: {why}.",
+            "fix": "Change `listen` under [nntp]. Ports below 1024 need root.",
+        }
+        if problem != self._problem:
+            log.error("%s %s", *problem.values())
+        self._problem = problem
+
+    async def _accept(self, port: trio.SocketListener) -> None:
+        try:
+            await trio.serve_listeners(self._listener.serve, [port], handler_nursery=self._nursery)
+        except* trio.ClosedResourceError:
+            pass
+
+    def _status(self) -> dict[str, Any]:
+        listener, rows = self._listener, []
+        for feeder in self._feeders.values():
+            feeder.standing.lag = feeder.backlog.lag
+            rows.append(feeder.standing.row(feeder.backlog.peer))
+        rows += [listener.standing(peer).row(peer) for peer in listener.setup.peers if peer.feeds_us]
+        return {
+            "listen": self._bound and format_address(*self._bound),
+            "peers": rows,
+            "problems": [self._problem] if self._problem else [],
+        }
