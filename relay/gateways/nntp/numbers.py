@@ -104,7 +104,8 @@ class Numbers:
 
     def groups(self, name: str | None = None) -> Iterator[Group]:
         query = f"""select name, coalesce((select min(first) from runs where name = groups.name), next),
-            next - 1, created from groups where name {"=" if name else ">"} ? order by name limit {_PAGE_ROWS}"""
+            next - 1, created from groups where name {"=" if name else ">"} ?
+            order by name limit {_PAGE_ROWS}"""
         after = name or ""
         while rows := self._connection.execute(query, (after,)).fetchall():
             yield from map(Group._make, rows)
