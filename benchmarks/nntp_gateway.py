@@ -9,10 +9,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from benchmarks import inn, namespaces, sites
@@ -35,10 +35,11 @@ class Article(NamedTuple):
 
 
 class Sink:
-    """A news server that wants everything, and keeps it in memory."""
+    """A news server that wants everything, and keeps it in memory. It answers offers once it is released."""
 
     def __init__(self, address: str) -> None:
         self.articles: list[Article] = []
+        self.released = Event()
         self._times: list[float] = []
         self._port = socket.create_server(parse_address(address))
         Thread(target=self._accept, daemon=True).start()
@@ -67,12 +68,14 @@ class Sink:
                         answers.append(
                             b"238 %b\r\n" % item[6:] if item.startswith(b"CHECK") else b"203 go\r\n"
                         )
-                self._times += [time.monotonic()] * bool(data.startswith(b"CHECK") or self.articles)
+                if not data.startswith(b"MODE") and self.released.wait():
+                    self._times.append(time.monotonic())
                 connection.sendall(b"".join(answers))
 
     def seconds_for(self, count: int) -> float:
         """From the first offer to the last article."""
-        wait_until(lambda: len(self.articles) >= count, f"{count} articles", 90)
+        self.released.set()
+        wait_until(lambda: len(self.articles) >= count, f"{count} articles", 15)
         self._port.shutdown(socket.SHUT_RDWR)
         return self._times[-1] - self._times[0]
 
@@ -156,13 +159,14 @@ class Bench:
         return self._count / _read_seconds(self._port, len(self._articles))
 
     def inn(self) -> dict[str, float]:
-        """It is fed while its own peer is down, so that innfeed has a backlog too."""
+        """It is fed while its own peer is silent, so that innfeed has a backlog too."""
         address, target = self._bed.free_address(), self._bed.free_address()
+        sink = Sink(target)
         with inn.running("inn.test", address, [GROUP], {"sink.test": target}, buffer_bytes=_ROOM):
             started = time.monotonic()
             _feed(address, self._articles)
             seconds = {"in": time.monotonic() - started, "read": _read_seconds(address, len(self._articles))}
-            seconds["out"] = Sink(target).seconds_for(len(self._articles))
+            seconds["out"] = sink.seconds_for(len(self._articles))
         return {way: self._count / each for way, each in seconds.items()}
 
 
@@ -181,9 +185,10 @@ def _bench(directory: Path, size: int, count: int, singly: bool) -> Iterator[Ben
     namespaces.isolate()
     # innfeed finds no peer if the only address is 127.0.0.1.
     subprocess.run(["ip", "address", "replace", "127.0.0.2/8", "dev", "lo"], check=True)
-    with sites.sandbox(directory) as bed, ExitStack() as stops:
-        stops.callback(lambda: [site.stop() for site in bed.sites])
+    with sites.sandbox(directory) as bed:
         yield Bench(bed, size, count, singly=singly)
+        for site in bed.sites:
+            site.stop()  # A killed daemon's gateway would still be writing while its folder is removed.
 
 
 def main(names: Sequence[str]) -> None:
