@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
 
+import msgspec
+
 from relay import limits
 from relay.codec.bundle import AttributeMap, Columns
-from relay.codec.records import convert
+from relay.codec.records import Record, convert
 from relay.errors import Refusal, RelayError
 from relay.local import control
 from relay.local.content import check_size
@@ -16,7 +18,13 @@ from relay.product import Attributes, Buffer, chunk_hash, content_digest, keyed_
 Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
 """A product's creation time, key and attributes."""
 
-_ROW_BYTES = 48
+_ROW_BYTES = 64
+
+
+class _Attributes(Record):
+    """msgspec remembers how to check a record. It would analyse a bare type anew for each product."""
+
+    values: AttributeMap
 
 
 class Batch:
@@ -28,6 +36,7 @@ class Batch:
         self._network = network
         self._token = os.urandom(16)
         self._group_bytes = group.encode()
+        self._key_space = (scope or group).encode()
         self._bodies: list[bytes] = []
         self._sizes: list[int] = []
         self._created: list[float] = []
@@ -60,10 +69,10 @@ class Batch:
         elif not 0 <= created <= 2**35:
             raise RelayError(f"{created} is not a creation time. Give Unix seconds.")
         if attributes:
-            self._attributes[len(self.names)] = _checked(attributes)
-            self.weight += len(attributes) * 8 * limits.ATTRIBUTE_LENGTH
+            self._attributes[len(self.names)], weight = _checked(attributes)
+            self.weight += weight
         if key is not None:
-            self._keyed_ids[len(self.names)] = keyed_id(self._scope.encode() or self._group_bytes, key)
+            self._keyed_ids[len(self.names)] = keyed_id(self._key_space, key)
         self.names.append(name)
         self._sizes.append(size)
         self._created.append(float(created))
@@ -99,10 +108,12 @@ def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
     return (file.read(min(limits.CHUNK_BYTES, size - start)) for start in range(0, size, limits.CHUNK_BYTES))
 
 
-def _checked(attributes: Attributes) -> AttributeMap:
+def _checked(attributes: Attributes) -> tuple[AttributeMap, int]:
+    """A copy, and the most bytes that it takes as CBOR, which is within two an item of MessagePack."""
     try:
-        return convert(dict(attributes), AttributeMap)
-    except Refusal:
+        values = convert((dict(attributes),), _Attributes).values
+        return values, len(msgspec.msgpack.encode(values)) + 2 * len(values)
+    except (Refusal, UnicodeEncodeError):
         raise RelayError(
             f"A product takes up to {limits.ATTRIBUTES} attributes. Their keys are text, and their values "
             f"are 64-bit integers, or text of length {limits.ATTRIBUTE_LENGTH} at most."

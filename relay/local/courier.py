@@ -33,7 +33,11 @@ class Courier:
         on_reply: Callable[[Batch, control.Published], None],
         on_progress: Callable[[int], object],
         become_writer: Callable[[], Writer | None],
+        excuses: Callable[[Batch, str], bool],
     ) -> None:
+        """`excuses` is told why a batch was refused, and says whether to go on without raising that."""
+        self.dispatched = 0
+        self._excuses = excuses
         self._site = site
         self._on_reply = on_reply
         self._on_progress = on_progress
@@ -62,9 +66,14 @@ class Courier:
             self._waiting.pop().close()
             self._disconnect()
             raise
+        self.dispatched += 1
         weight = sum(each.weight for each in self._waiting)
         if len(self._waiting) > limits.UNACKNOWLEDGED_BATCHES or weight > limits.UNACKNOWLEDGED_BYTES:
             self._acknowledge(keep=len(self._waiting) // 2)
+
+    def settle(self, dispatched: int) -> None:
+        """Wait until the first so many batches are acknowledged."""
+        self._acknowledge(keep=self.dispatched - dispatched)
 
     def finish(self) -> None:
         """Wait until all is acknowledged, and leave the queue free for others."""
@@ -105,7 +114,7 @@ class Courier:
             batch.close()
             if isinstance(reply, control.Published):
                 self._on_reply(batch, reply)
-            elif isinstance(reply, control.Failed):
+            elif isinstance(reply, control.Failed) and not self._excuses(batch, reply.message):
                 failure = failure or reply.message
         if failure:
             raise RelayError(failure)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from relay.errors import RelayError
 from relay.files import replacing
 from relay.local import control
 from relay.local.directory import Site
+from relay.product import Product
 from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE
 from relay.queue.records import Kind, Record
@@ -26,6 +27,7 @@ from relay.words import counted, format_time
 _REPORT_INTERVAL = 0.5
 _POLL_INTERVAL = 0.1
 _REMEMBERED_GROUPS = 10_000
+_FIRST_SEARCH_BYTES = 1 << 20
 
 
 class Place(NamedTuple):
@@ -54,10 +56,12 @@ class Cursor(Supply):
         first_position: int | None = None,
         in_background: bool = False,
         admits: Callable[[Entry], bool] = lambda _: True,
+        on_gap: Callable[[str, int], None] = lambda detail, _: log.warning("gap: %s", detail),
     ) -> None:
         """With a `name` it is durable. `sync` is then called before each new place is saved, and must make
         durable what was done with every product that has been taken off `unfinished`. With
-        `in_background`, both happen in another thread, and reading goes on meanwhile.
+        `in_background`, both happen in another thread, and reading goes on meanwhile. `on_gap` is told in a
+        clause what was lost, and how many products that is.
         """
         if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
@@ -69,6 +73,7 @@ class Cursor(Supply):
         self.subscription = subscription
         self._sync = sync
         self._admits = admits
+        self._on_gap = on_gap
         self._name = name
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
@@ -108,6 +113,43 @@ class Cursor(Supply):
         first = self._log.seek(self._log.position_past(lambda record: record.epoch <= place.epoch))
         later = first.position if first else head
         return place._replace(position=later, done=0) if later < place.position + bool(place.done) else place
+
+    def skip_past(self, clues: Iterable[bytes], is_last: Callable[[Product], bool]) -> bool:
+        """Go on from just after the newest such product in the queue or the spool. Say whether there is one.
+
+        Only bundles whose headers contain one of the `clues` are looked into.
+        """
+        clues = tuple(clues)
+        end, span = self._log.ring.head, _FIRST_SEARCH_BYTES
+        while end > 0:
+            start, found = max(0, end - span), None
+            for record in self._log.records(start, end):
+                if record.kind == Kind.ENTRY and any(map(record.meta.__contains__, clues)):
+                    found = self._place_after(record, is_last) or found
+            if found:
+                self._place, self._since, self._ahead = found, 0.0, iter(())
+                self._report()
+                return True
+            end, span = start, 2 * span
+        return False
+
+    def _place_after(self, record: Record, is_last: Callable[[Product], bool]) -> Place | None:
+        entry = Entry.load(record)
+        indexes = entry.shown if self._admits(entry) else ()
+        for index, product in zip(indexes, self._log.products(record, entry, indexes), strict=True):
+            if is_last(product):
+                return Place(record.position, index + 1, record.epoch, record.ordinal, record.latest)
+        return None
+
+    @property
+    def starts_late(self) -> bool:
+        """Before it has been read: whether products received since `since` have already been let go."""
+        oldest = self._log.seek(0)
+        if not (oldest and oldest.ordinal and oldest.latest > self._since):
+            return False
+        return not self._log.archive.is_complete(
+            self._place.position, oldest.position, self.subscription.groups
+        )
 
     def refill(self) -> None:
         self.advance(self._offer)
@@ -177,11 +219,8 @@ class Cursor(Supply):
             entry.bundle.bodies = whole.body
             return indexes
         if self._with_bodies:
-            log.warning(
-                "gap: %s in %s could no longer be read from the queue",
-                counted(len(indexes), "product"),
-                columns.group,
-            )
+            lost = counted(len(indexes), "product")
+            self._on_gap(f"{lost} in {columns.group} could no longer be read from the queue", len(indexes))
         return []
 
     def _report_gap(self, following: Record) -> None:
@@ -189,12 +228,13 @@ class Cursor(Supply):
         if not 0 <= place.ordinal < following.ordinal:
             return
         if not archive.is_complete(place.position, following.position, self.subscription.groups):
-            log.warning(
-                "gap: %s, received between %s and %s, left the queue before this subscription reached them%s",
-                counted(following.ordinal - place.ordinal, "product"),
-                format_time(place.latest),
-                format_time(following.latest),
-                "; it gets only those that were archived" * (archive.end > place.position),
+            count = following.ordinal - place.ordinal
+            self._on_gap(
+                f"{counted(count, 'product')}, received between {format_time(place.latest)} and "
+                f"{format_time(following.latest)}, left the queue before this subscription reached them"
+                + "; it gets only those that were archived"
+                * (archive.end > place.position),
+                count,
             )
 
     @property

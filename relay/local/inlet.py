@@ -48,7 +48,9 @@ class Inlet:
         self._network = network
         self._on_receipt = on_receipt
         self._site = Site.existing(site)
-        self._courier = Courier(self._site, self._acknowledged, on_progress, self._become_writer)
+        self._courier = Courier(
+            self._site, self._acknowledged, on_progress, self._become_writer, self._excuses
+        )
         self._open: dict[str, Batch] = {}
         self._last: Receipt | None = None
         self._error: Exception | None = None
@@ -121,6 +123,10 @@ class Inlet:
 
     def _become_writer(self) -> Writer | None:
         return None
+
+    def _excuses(self, batch: Batch, refusal: str) -> bool:
+        """Whether to go on after the site has refused a batch, and not raise an error."""
+        return False
 
     def _abandon(self) -> None:
         with self._lock:

@@ -1,0 +1,84 @@
+"""Turning group patterns into a request that brings all that they select, and not much more."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+
+from relay.errors import RelayError
+from relay.gateways.ldm.messages import EVERYTHING, Spec
+from relay.gateways.ldm.sorting import Rule
+from relay.subscriptions.feedtypes import ANY, feed_group, parse_feedtype
+from relay.subscriptions.patterns import Pattern, Patterns, example, parse_patterns
+
+_BITS = [1 << bit for bit in range(31)]
+_COMPOSITES = ("IDS|DDPLUS", "DDPLUS", "WMO")  # Those that products are known to carry.
+_LITERAL = re.compile(r"[a-z0-9_+-]+")
+
+
+def specs_for(groups: Patterns, rules: list[Rule]) -> tuple[Spec, ...]:
+    """Their feedtypes do not overlap, which LDM would refuse, and their patterns are safe to send."""
+    branches: defaultdict[int, set[str]] = defaultdict(set)
+    for feedtype in _feedtypes_in(groups):
+        found = _branches(groups, feedtype, rules)
+        for bit in _BITS:
+            if found and bit & feedtype:
+                branches[bit] |= found
+    masks: defaultdict[str, int] = defaultdict(int)
+    for bit, patterns in branches.items():
+        masks[_joined(patterns)] |= bit
+    if not masks:
+        raise RelayError(f"An LDM has nothing in {groups.text!r}. Its groups are like idd.nexrad2.ktlx.")
+    return tuple(Spec(ANY if mask == ANY >> 1 else mask, pattern) for pattern, mask in masks.items())
+
+
+def _feedtypes_in(groups: Patterns) -> set[int]:
+    feedtypes = set(_BITS)
+    named = [each.glob.split(".")[1] for each in groups.patterns if each.glob.startswith("idd.")]
+    for name in (*_COMPOSITES, *named):
+        with suppress(RelayError):
+            feedtypes.add(parse_feedtype(name))
+    return feedtypes
+
+
+def _branches(groups: Patterns, feedtype: int, rules: list[Rule]) -> set[str]:
+    feed = feed_group(feedtype)
+    if feed in groups:
+        return {EVERYTHING}
+    branches = set()
+    for rule in rules:
+        made = parse_patterns(feed + rule.form.replace("%s", "*"))
+        for pattern in groups.patterns if rule.feedtypes & feedtype else ():
+            if pattern.wanted and example((groups, Patterns([pattern]), made)):
+                branches.add(
+                    _needle(pattern, rule) or (rule.regex.pattern if rule.regex.exact else EVERYTHING)
+                )
+    return branches
+
+
+def _needle(pattern: Pattern, rule: Rule) -> str:
+    """What an identifier must contain for this rule to put it in a group that the pattern selects."""
+    captured = []
+    for word, form in zip(pattern.glob.split("."), f"idd.feed{rule.form}".split("."), strict=False):
+        if not _LITERAL.fullmatch(word):
+            break
+        if form == "%s" and word != "other":
+            captured.append(word)
+    return "".join(map(_any_case, max(captured, key=len, default="")))
+
+
+def _any_case(character: str) -> str:
+    return (
+        "."
+        if character == "_"
+        else f"[{character.upper()}{character}]"
+        if character.isalpha()
+        else f"[{character}]"
+    )
+
+
+def _joined(patterns: set[str]) -> str:
+    joined = "|".join(f"({each})" for each in sorted(patterns))
+    with suppress(RelayError):
+        if EVERYTHING not in patterns and Spec(ANY, joined).regex().exact:
+            return joined
+    return EVERYTHING

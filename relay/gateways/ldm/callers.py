@@ -1,0 +1,192 @@
+"""The hosts that connect to the gateway, each served by a thread of its own."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import count
+from typing import BinaryIO
+
+from relay.errors import Reason, Refusal, RelayError
+from relay.gateways.ldm import limits
+from relay.gateways.ldm.access import Access
+from relay.gateways.ldm.connection import Connection, describe
+from relay.gateways.ldm.context import Context, Standing
+from relay.gateways.ldm.downstream import Downstream
+from relay.gateways.ldm.intake import Intake
+from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.receiving import Body, Receiver, Sink
+from relay.gateways.ldm.sending import Manner
+from relay.gateways.ldm.serving import Server, grants_for
+from relay.product import decode_name, encode_name
+from relay.reports import log
+from relay.words import format_address, printable
+
+_ROLES = {Manner.OUTRIGHT: "downstream", Manner.OFFERED: "alternate downstream", Manner.NOTICES: "notified"}
+_SETTLE_INTERVAL = 0.5
+_LINGER = 1.0
+
+
+def confirmed_names(address: str) -> list[str]:
+    """The address's name, if that leads back to it: anybody can make their own address claim any name."""
+    try:
+        name = socket.getnameinfo((address, 0), socket.NI_NAMEREQD)[0]
+        addresses = {each[4][0] for each in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}
+    except (OSError, UnicodeError):
+        return []
+    return [name] if address in addresses else []
+
+
+class Callers:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._callers: dict[int, Caller] = {}
+        self._numbers = count(1)
+
+    def admit(self, stream: socket.socket, address: str, port: int) -> None:
+        address = address.removeprefix("::ffff:")
+        callers, most = self.present(), self._context.setup.registry.max_clients
+        newcomers = sum(each.address == address and each.standing.state != "up" for each in callers)
+        if len(callers) >= min(most, limits.LDM_CLIENTS) or newcomers >= limits.LDM_NEWCOMERS:
+            stream.close()
+            self._context.report(Reason.FULL, f"turned {address} away: there are {len(callers)} connections")
+            return
+        number = next(self._numbers)
+        caller = Caller(self._context, Connection(stream), address, port, number, self._is_feeding)
+        self._callers[number] = caller
+        caller.start()
+
+    def present(self) -> list["Caller"]:
+        self._callers = {number: each for number, each in self._callers.items() if each.is_alive()}
+        return list(self._callers.values())
+
+    def _is_feeding(self, number: int) -> bool:
+        caller = self._callers.get(number)
+        return caller is not None and caller.is_alive() and caller.standing.state == "up"
+
+
+class Caller(threading.Thread, Sink):
+    def __init__(
+        self,
+        context: Context,
+        connection: Connection,
+        address: str,
+        port: int,
+        number: int,
+        is_feeding: Callable[[int], bool],
+    ) -> None:
+        super().__init__(name=address, daemon=True)
+        self.address = address
+        self.standing = Standing(address, format_address(address, port), "caller")
+        self.standing.use(connection)
+        self._context = context
+        self._connection = connection
+        self._number = number
+        self._is_feeding = is_feeding
+        self._names: list[str] = []
+        self._access = self._look_up_access()
+        self._server: Server | None = None
+        self._intake: Intake | None = None
+
+    def stop(self) -> None:
+        self._connection.interrupt()
+
+    def reconsider(self) -> None:
+        """After a reload. A downstream whose rights have changed asks again, and resumes where it was."""
+        self._access = self._look_up_access()
+        if (order := self._server and self._server.order) and grants_for(
+            self._access, order.wanted
+        ) != order.grants:
+            self.stop()
+
+    def _look_up_access(self) -> Access:
+        return Access(self._context.setup.conf, self.address, self._names)
+
+    def run(self) -> None:
+        connection = self._connection
+        with closing(connection), closing(Receiver(connection.link, self)) as receiver:
+            try:
+                self._serve(receiver)
+            except Refusal as refusal:
+                self._context.report(refusal.reason, f"{self.standing.name}: {refusal.detail}")
+            except (OSError, RelayError) as error:
+                if not isinstance(error, ConnectionError):
+                    log.warning("Dropped %s: %s", self.standing.name, printable(describe(error)))
+                elif self._server and self._server.order:
+                    log.info("%s has gone: %s", self.standing.name, describe(error))
+            with suppress(OSError, RelayError):
+                if self._intake:
+                    self._intake.close()
+            with suppress(OSError, RelayError):
+                self._say_goodbye()
+
+    def _serve(self, receiver: Receiver) -> None:
+        connection = self._connection
+        self._names = confirmed_names(self.address)
+        self.standing.name = printable(self._names[0]) if self._names else self.address
+        self._access = self._look_up_access()
+        connection.patience = limits.LDM_CALLER_SILENCE
+        server = self._server = Server(
+            connection.link, self._access, receiver, self._number, self._is_feeding
+        )
+        server.greet()
+        connection.converse(until=lambda: server.order or server.offer or connection.link.is_finished)
+        self.reconsider()
+        if order := server.order:
+            self.standing.role = _ROLES[order.manner]
+            self.standing.become("up")
+            log.info(
+                "Serving %s: %s, as %s", self.standing.name, printable(str(order.wanted)), self.standing.role
+            )
+            Downstream(self._context, connection, order, self.standing).run()
+        elif server.offer:
+            self.standing.role = "sender"
+            self.standing.become("up")
+            self._receive()
+
+    def _receive(self) -> None:
+        connection, settled_at = self._connection, time.monotonic()
+        while True:
+            is_busy = connection.receive()
+            connection.flush()
+            if self._intake and time.monotonic() > settled_at + _SETTLE_INTERVAL:
+                self.pause()
+                settled_at = time.monotonic()
+            elif self._intake and not is_busy:
+                self._intake.dispatch()
+            if not is_busy and not connection.wait(_SETTLE_INTERVAL):
+                connection.check_silence()
+
+    def _say_goodbye(self) -> None:
+        """Closing with a call unread would reset the connection, and could lose the reason for a refusal."""
+        connection = self._connection
+        if (connection.link.output and self.standing.state != "up") or connection.link.is_finished:
+            connection.patience, connection.link.is_finished = _LINGER, True
+            connection.flush()
+            connection.socket.shutdown(socket.SHUT_WR)
+            deadline = time.monotonic() + _LINGER
+            while (left := deadline - time.monotonic()) > 0 and connection.wait(left):
+                connection.receive()
+
+    def wants(self, info: Info) -> bool:
+        if self._access.may_send(info.feedtype, info.identifier):
+            return self._own_intake().wants(info)
+        detail = f"{self.standing.name}: no ACCEPT entry lets it send {decode_name(info.identifier)!r}"
+        self._context.report(Reason.NO_RIGHT, detail)
+        return False
+
+    def open_body(self, size: int) -> BinaryIO:
+        return self._own_intake().open_body(size)
+
+    def take(self, info: Info, body: Body) -> None:
+        self._own_intake().take(info, body, encode_name(self.standing.name))
+
+    def pause(self) -> None:
+        """The answer tells the sender that its products are safe."""
+        if self._intake:
+            self._intake.settle(self._intake.dispatch())
+
+    def _own_intake(self) -> Intake:
+        self._intake = self._intake or Intake(self._context)
+        return self._intake

@@ -1,0 +1,105 @@
+"""Publishing LDM's products at the site, each known by its signature within its feed."""
+
+import re
+from typing import BinaryIO
+
+from relay.errors import Reason, RelayError
+from relay.gateways.ldm.client import open_body
+from relay.gateways.ldm.context import Context
+from relay.gateways.ldm.headers import attributes_of
+from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.receiving import Body
+from relay.gateways.ldm.sorting import scope_of
+from relay.local.batches import Batch
+from relay.local.inlet import Inlet
+from relay.product import decode_name
+from relay.words import format_size
+
+# Any other refusal, such as for a full disk, would meet every product alike, and is worth waiting out.
+_OF_THE_PRODUCT = re.compile(rf"(.*) \(({Reason.NO_RIGHT}|{Reason.TOO_BIG})\)\.", re.DOTALL)
+
+
+class Intake(Inlet):
+    """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context.site.directory)
+        self._context = context
+        self._failure: RelayError | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        return self._failure is not None
+
+    def wants(self, info: Info) -> bool:
+        if info.size > self._context.queue_bytes:
+            detail = f"its {format_size(info.size)} do not fit in the queue. Raise queue_size"
+            self._refuse(Reason.TOO_BIG, info.identifier, detail)
+        elif info.created < 0:
+            self._refuse(Reason.MALFORMED, info.identifier, "it has no creation time")
+        else:
+            return info.signature not in self._context.echoes
+        return False
+
+    def open_body(self, size: int) -> BinaryIO:
+        return open_body(size, self._site.directory)
+
+    def take(self, info: Info, body: Body, upstream: bytes) -> None:
+        setup = self._context.setup
+        details = info.created, info.signature, attributes_of(info, upstream)
+        group = setup.sorter.group(info.feedtype, info.identifier)
+        if group not in setup.publish:
+            if not isinstance(body, bytes):
+                body.close()
+            self._refuse(Reason.NO_RIGHT, info.identifier, f"`publish` in [ldm] leaves out {group}")
+            return
+        with self._lock:
+            self._check()
+            try:
+                self._network = setup.network
+                self._add(group, decode_name(info.identifier), body, details)
+            except RelayError as error:
+                raise self._broken_by(error) from None
+
+    def dispatch(self) -> int:
+        """Send on what has gathered. Returns a mark for all that has been taken so far."""
+        with self._lock:
+            self._check()
+            try:
+                self._dispatch_open()
+            except RelayError as error:
+                raise self._broken_by(error) from None
+            return self._courier.dispatched
+
+    def settle(self, mark: int) -> None:
+        """Wait until all up to a mark is on disk, or has been refused for good."""
+        with self._lock:
+            self._check()
+            try:
+                self._courier.settle(mark)
+            except RelayError as error:
+                raise self._broken_by(error) from None
+
+    def note_pause(self) -> None:
+        pass
+
+    def _check(self) -> None:
+        if self._failure:
+            raise RelayError(str(self._failure))
+
+    def _broken_by(self, error: RelayError) -> RelayError:
+        self._failure = RelayError(f"this site cannot take its products for now: {error}")
+        self._abandon()
+        return self._failure
+
+    def _scope_of(self, group: str) -> str:
+        return scope_of(group)
+
+    def _excuses(self, batch: Batch, refusal: str) -> bool:
+        if match := _OF_THE_PRODUCT.fullmatch(refusal):
+            self._refuse(Reason(match[2]), batch.names[0], match[1], len(batch.names))
+        return match is not None
+
+    def _refuse(self, reason: Reason, identifier: bytes, why: str, count: int = 1) -> None:
+        others = f" and {count - 1:,} more" * (count > 1)
+        self._context.report(reason, f"did not take {decode_name(identifier)!r}{others}: {why}", count)

@@ -1,0 +1,48 @@
+"""How far each feed from an LDM has got, kept across restarts."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from relay.errors import DamagedError, RelayError
+from relay.files import replacing
+from relay.gateways.ldm.messages import SIGNATURE_BYTES, Info
+
+_VERSION = 1
+
+
+class Mark(NamedTuple):
+    start: float
+    """Nothing that was created before this is asked for."""
+    signature: bytes | None = None
+    """Of the last product that was dealt with."""
+
+    def after(self, info: Info, now: float, latency: float) -> "Mark":
+        """Products come out of order, so those that follow may be older, by up to the `latency`."""
+        return Mark(max(self.start, min(info.created, now) - latency), info.signature)
+
+
+def load_marks(path: Path) -> dict[str, Mark]:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] > _VERSION:
+            raise RelayError(f"{path} has format {stored['version']}, from a newer relay. Upgrade this one.")
+        marks = {
+            key: Mark(float(start), bytes.fromhex(signature) or None)
+            for key, (start, signature) in stored["marks"].items()
+        }
+        if all(
+            each.start >= 0 and len(each.signature or b"") in (0, SIGNATURE_BYTES) for each in marks.values()
+        ):
+            return marks
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    raise DamagedError(f"{path} is damaged. Delete it, and the last hour is asked for again.")
+
+
+def save_marks(path: Path, marks: dict[str, Mark]) -> None:
+    rows = {key: [each.start, (each.signature or b"").hex()] for key, each in marks.items()}
+    with replacing(path) as file:
+        file.write(json.dumps({"version": _VERSION, "marks": rows}).encode())

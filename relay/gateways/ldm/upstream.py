@@ -1,0 +1,228 @@
+"""Keeping one REQUEST fed, in a thread of its own."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import BinaryIO, NamedTuple, Protocol
+
+from relay.errors import Reason, Refusal, RelayError
+from relay.gateways.ldm import limits
+from relay.gateways.ldm.connection import Connection, describe
+from relay.gateways.ldm.context import Standing
+from relay.gateways.ldm.marks import Mark
+from relay.gateways.ldm.messages import Info, ProductClass, Selection, Spec
+from relay.gateways.ldm.receiving import Body, Receiver, Requester, Sink
+from relay.gateways.ldm.recent import Recent
+from relay.gateways.ldm.switching import Score
+from relay.product import decode_name
+from relay.reports import Report, log
+from relay.words import format_address, printable
+
+_FIRST_REDIAL = 0.1
+_CHECKPOINT_INTERVAL = 0.5
+_GATHER = 0.02  # While products pour in they share bundles, and wait this long at most.
+
+
+class Taker(Protocol):
+    """Where a feed's products go. See `Intake`."""
+
+    @property
+    def is_broken(self) -> bool: ...
+
+    def wants(self, info: Info) -> bool: ...
+
+    def open_body(self, size: int) -> BinaryIO: ...
+
+    def take(self, info: Info, body: Body, upstream: bytes) -> None: ...
+
+    def dispatch(self) -> int: ...
+
+    def settle(self, mark: int) -> None: ...
+
+    def note_pause(self) -> None:
+        """The upstream has sent all that it has for now."""
+
+
+class Source(NamedTuple):
+    host: str
+    port: int
+    specs: tuple[Spec, ...]
+
+    def __str__(self) -> str:
+        return f"{format_address(self.host, self.port)} {ProductClass(self.specs)}"
+
+
+class Family:
+    """The feeds that ask for the same. With one taker, one's mark covers what it left to the others."""
+
+    def __init__(self, new_taker: Callable[[], Taker]) -> None:
+        self.members: list[Upstream] = []
+        self._new_taker = new_taker
+        self._current: tuple[Taker, Recent] | None = None
+        self._lock = threading.Lock()
+
+    def taker(self) -> tuple[Taker, Recent]:
+        """With the signatures of what it has taken."""
+        with self._lock:
+            if not self._current or self._current[0].is_broken:
+                self._current = self._new_taker(), Recent()
+            return self._current
+
+
+class Upstream(threading.Thread):
+    def __init__(self, source: Source, family: Family, mark: Mark, latency: float, report: Report) -> None:
+        super().__init__(name=str(source), daemon=True)
+        self.source = source
+        self.family = family
+        self.mark = mark
+        """It moves only past what the taker has settled."""
+        self.latency = latency
+        self.report = report
+        self.primary = not family.members
+        self.standing = Standing(source.host, format_address(source.host, source.port), self._role())
+        self.granted_bytes = 0
+        """How much had been received when the request was last granted."""
+        self._stopping = threading.Event()
+        family.members = [*family.members, self]
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.family.members = [each for each in self.family.members if each is not self]
+        if connection := self.standing.connection:
+            connection.interrupt()
+
+    def run(self) -> None:
+        pause = _FIRST_REDIAL
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            try:
+                self._connect()
+                self.primary = not self.primary
+                self.standing.role = self._role()
+            except (OSError, RelayError) as error:
+                if self._stopping.is_set():
+                    return
+                if time.monotonic() > started + limits.LDM_REDIAL_WAIT:
+                    pause = _FIRST_REDIAL
+                self.on_failure(error)
+                is_refused = self.standing.state == "refused"
+                pause = min(
+                    2 * pause, limits.LDM_REFUSED_REDIAL_WAIT if is_refused else limits.LDM_REDIAL_WAIT
+                )
+                self._stopping.wait(pause)
+
+    def on_failure(self, error: Exception) -> None:
+        problem = printable(describe(error))
+        if isinstance(error, Refusal):
+            self.report(error.reason, f"{self.source}: {problem}", 1)
+        elif problem != self.standing.problem:
+            log.warning("No feed from %s: %s", printable(str(self.source)), problem)
+        is_refusal = isinstance(error, Refusal) and error.reason is not Reason.SILENT
+        self.standing.become("refused" if is_refusal and self.standing.state != "up" else "down", problem)
+
+    def _role(self) -> str:
+        return "upstream" if self.primary else "alternate upstream"
+
+    def _connect(self) -> None:
+        """Returns when it is time to switch between primary and alternate."""
+        feed = Feed(self)
+        with (
+            closing(Connection.dial(self.source.host, self.source.port)) as connection,
+            closing(Receiver(connection.link, feed)) as receiver,
+        ):
+            self.standing.use(connection)
+            wanted = ProductClass(self.source.specs, self.mark.start, after=self.mark.signature)
+            requester = Requester(connection.link, wanted, receiver, primary=self.primary)
+            try:
+                connection.converse(until=lambda: requester.is_granted or self._stopping.is_set())
+                if not self._stopping.is_set():
+                    self.granted_bytes = connection.bytes_received
+                    self._note_granted(requester.asked)
+                    feed.follow(connection)
+            finally:
+                with suppress(RelayError):
+                    feed.finish()
+
+    def _note_granted(self, granted: ProductClass) -> None:
+        narrowed = None if granted.specs == self.source.specs else printable(f"it grants only {granted}")
+        self.standing.become("up", narrowed)
+        role = "primary" if self.primary else "alternate"
+        log.info("Fed by %s, as %s%s", printable(str(self.source)), role, f": {narrowed}" if narrowed else "")
+
+
+class Feed(Sink):
+    """One connection's products, and how far they are safe."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._host = upstream.source.host.encode()
+        self._selection = Selection(upstream.source.specs)
+        self._taker, self._recent = upstream.family.taker()
+        self._score = Score(time.monotonic())
+        self._last: Info | None = None
+        self._unsettled: tuple[int, Info] | None = None
+
+    def wants(self, info: Info) -> bool:
+        if info.signature in self._recent:
+            self._score.duplicates += 1
+        elif not self._selection.matches(info.feedtype, info.identifier):
+            detail = f"{self._upstream.source} sent {decode_name(info.identifier)!r}, which was not requested"
+            self._upstream.report(Reason.NO_RIGHT, detail, 1)
+        elif self._taker.wants(info):
+            return True
+        self._last = info
+        return False
+
+    def open_body(self, size: int) -> BinaryIO:
+        return self._taker.open_body(size)
+
+    def take(self, info: Info, body: Body) -> None:
+        self._taker.take(info, body, self._host)
+        if len(self._upstream.family.members) > 1:
+            self._recent.add(info.signature)
+        self._score.new += 1
+        self._last = info
+
+    def pause(self) -> None:
+        self._taker.note_pause()
+
+    def follow(self, connection: Connection) -> None:
+        connection.patience = limits.LDM_SILENCE
+        dispatched_at = checked_at = time.monotonic()
+        while True:
+            is_busy = connection.receive()
+            connection.flush()
+            now = time.monotonic()
+            if not is_busy or now > dispatched_at + _GATHER:
+                self._taker.dispatch()
+                dispatched_at = now
+            if now > checked_at + _CHECKPOINT_INTERVAL:
+                self._checkpoint()
+                checked_at = now
+                if self._should_switch(now):
+                    return
+            if not is_busy and not connection.wait(_CHECKPOINT_INTERVAL):
+                connection.check_silence()
+
+    def finish(self) -> None:
+        self._checkpoint()
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """What was dispatched by the previous checkpoint is on disk by now, so this seldom has to wait."""
+        upstream, now = self._upstream, time.time()
+        if self._unsettled:
+            self._taker.settle(self._unsettled[0])
+            upstream.mark = upstream.mark.after(self._unsettled[1], now, upstream.latency)
+            self._unsettled = None
+        if last := self._last:
+            self._unsettled, self._last = (self._taker.dispatch(), last), None
+            upstream.standing.lag = max(0.0, now - last.created)
+
+    def _should_switch(self, now: float) -> bool:
+        rivals = [each for each in self._upstream.family.members if each is not self._upstream]
+        working = any(each.primary and each.standing.state in ("up", "dialling") for each in rivals)
+        return self._score.should_switch(
+            now, primary=self._upstream.primary, rivals=len(rivals), rivals_are_down=not working
+        )
