@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from xml.sax.saxutils import escape
 
 from benchmarks.namespaces import LOOPBACK, Host, has_only_loopback
@@ -127,7 +127,13 @@ class Queue:
         _check(_library().pq_close(self._handle), "pq_close")
 
     def insert(
-        self, sequence: int, data: bytes, *, feedtype: int = _EXP_FEEDTYPE, wake_own_group: bool = False
+        self,
+        sequence: int,
+        data: bytes,
+        *,
+        feedtype: int = _EXP_FEEDTYPE,
+        identifier: bytes = b"",
+        wake_own_group: bool = False,
     ) -> None:
         """Add a product. Its signature is random, which LDM cannot tell from a digest."""
         product = _Product(
@@ -136,7 +142,7 @@ class Queue:
             origin=b"ldm.invalid",
             feedtype=feedtype,
             sequence=sequence,
-            identifier=b"benchmark/%010d" % sequence,
+            identifier=identifier or b"benchmark/%010d" % sequence,
             size=len(data),
             data=data,
         )
@@ -223,9 +229,9 @@ class Ldm:
         assert self._daemon is not None, "not started"
         return self._daemon.pid
 
-    def request_line(self) -> str:
-        """The ldmd.conf line with which a downstream asks this LDM for every EXP product."""
-        return f"REQUEST EXP .* {self.address}:{self.port}"
+    def request_line(self, feedtype: str = "EXP") -> str:
+        """The ldmd.conf line with which a downstream asks this LDM for a whole feed."""
+        return f"REQUEST {feedtype} .* {self.address}:{self.port}"
 
     def wrap_queue(self) -> None:
         """Touch the whole queue and leave it full, as it is in service, of products that are not EXP."""
@@ -273,6 +279,18 @@ class Ldm:
             complaint = result.stderr.decode(errors="replace")
             raise LdmError(f"{tool} exited with status {result.returncode}:\n{complaint}")
         return result.stdout
+
+    def spawn(self, tool: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+        """Start one of LDM's tools, which is killed on leaving. `options` are those of Popen."""
+        command, environment = self._command(tool, *arguments), self._environment()
+        process = subprocess.Popen(command, cwd=self.home, env=environment, process_group=0, **options)
+        self._cleanup.enter_context(process)
+        self._cleanup.callback(process.kill)
+        return process
+
+    def wake_requesters(self) -> None:
+        """Any signal that it handles cuts short the minute that a downstream waits after losing its feed."""
+        os.killpg(self.pid, signal.SIGUSR1)
 
     def wake_feeders(self) -> None:
         os.killpg(self.pid, signal.SIGCONT)

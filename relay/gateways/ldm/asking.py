@@ -63,7 +63,8 @@ def _needle(pattern: Pattern, rule: Rule) -> str:
             break
         if form == "%s" and word != "other":
             captured.append(word)
-    return "".join(map(_any_case, max(captured, key=len, default="")))
+    longest = max(captured, key=len, default="")
+    return "".join(map(_any_case, longest))
 
 
 def _any_case(character: str) -> str:
