@@ -1,4 +1,4 @@
-"""Draining a backlog through the LDM gateway: from a real LDM into a site, and from a site into a real LDM."""
+"""Draining a backlog through the LDM gateway: from a real LDM to a site, and from a site to a real LDM."""
 
 import os
 import time

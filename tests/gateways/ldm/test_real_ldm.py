@@ -1,4 +1,4 @@
-"""Beside the LDM in LDMHOME. It all runs in a network namespace, where port 388 is free and nothing gets out."""
+"""Beside the LDM in LDMHOME, in a network namespace, where port 388 is free and nothing gets out."""
 
 import csv
 import os

@@ -102,7 +102,7 @@ def whole(body):
 
 
 class Upstream:
-    """Feeds its `products` as LDM does, without the pause. With `grants`, it narrows requests to those feeds."""
+    """Feeds its `products` as LDM does, without the pause. It narrows requests to its `grants`."""
 
     def __init__(self, *products, grants="ANY"):
         self.products = list(products)
