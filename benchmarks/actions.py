@@ -11,7 +11,7 @@ import re
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
@@ -180,21 +180,27 @@ def ldm_rate(directory: Path, workload: Workload) -> float:
         data, count = Path(temporary).resolve(), len(workload.headers)
         with ldm_pqact(directory, workload.rules, workload.products(), workload.size, count, data) as command:
             os.sync()
-            with subprocess.Popen(command, process_group=0):
-                return _rate(data, workload)
+            with subprocess.Popen(command, process_group=0) as pqact:
+                return _rate(data, workload, lambda: pqact.poll() is not None)
 
 
-def _rate(data: Path, workload: Workload) -> float:
+def _rate(data: Path, workload: Workload, has_ended: Callable[[], bool] = lambda: False) -> float:
+    """LDM now and then ends a product short. It is credited with all of them, unless it missed many."""
+
     def size(path: str) -> int:
         try:
             return (data / path).stat().st_size
         except FileNotFoundError:
             return 0
 
+    def missing() -> int:
+        return sum(abs(n - size(path)) for path, n in workload.expected.items())
+
     busiest, full = max(workload.expected.items(), key=lambda item: item[1])
     first = wait_until(lambda: size(busiest), "the first product", 60, _LOOK)
     started = time.perf_counter()
-    wait_until(lambda: size(busiest) >= full, "the last product", 40, _LOOK)
-    wait_until(lambda: all(size(path) == n for path, n in workload.expected.items()), "every file", 30)
+    wait_until(lambda: size(busiest) >= full or has_ended(), "the last product", 40, _LOOK)
+    wait_until(lambda: not missing() or has_ended(), "every file", 30, _LOOK)
     seconds = time.perf_counter() - started
+    wait_until(lambda: missing() <= sum(workload.expected.values()) / 1000, "nearly every product", 5)
     return len(workload.headers) * (1 - first / full) / seconds

@@ -7,9 +7,9 @@ from pathlib import Path
 from sqlite_utils import Database, Migrations
 
 from relay import limits
-from relay.archive.layout import INDEX_VERSION, id_key, name_key
+from relay.archive.layout import id_key, name_key
 from relay.archive.partition import Partition
-from relay.errors import RelayError
+from relay.queue.database import migrate
 from relay.queue.entries import Entry
 from relay.queue.records import Record
 
@@ -40,7 +40,7 @@ def create_tables(database: Database) -> None:
             without rowid""",
     ):
         database.execute(f"create {statement}")
-    database.execute("pragma user_version = 1")
+    database.execute("pragma user_version = 1")  # For readers, which do without sqlite-utils.
 
 
 @dataclass
@@ -60,13 +60,9 @@ class Index:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, execute_plugins=False)
         self._execute = self._database.conn.execute
-        if self._number("pragma user_version") > INDEX_VERSION:
-            raise RelayError(f"{path} was written by a newer relay. Upgrade this one.")
-        self._database.enable_wal()
-        self._execute("pragma synchronous = full")
+        migrate(self._database, _migrations, path, synchronous="full")
         self._execute(f"pragma cache_size = -{_CACHE_KIB}")
         self._execute(f"pragma journal_size_limit = {16 * limits.MIB}")
-        _migrations.apply(self._database)
         self._database.conn.isolation_level = "IMMEDIATE"
 
     def _number(self, query: str) -> int:

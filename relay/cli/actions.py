@@ -186,6 +186,7 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
     from relay.pqact.running import run
     from relay.pqact.setup import Setup
     from relay.pqact.signals import Signals
+    from relay.site.actions import own_files
     from relay.site.config import load_config
     from relay.subscriptions.parsing import load_subscription
 
@@ -198,7 +199,7 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
     signals = Signals()
     with (
         TemporaryDirectory(prefix="replay-", dir=site.directory) as state,
-        Engine(setup, Path(state), replaying=True) as engine,
+        Engine(setup, Path(state), replaying=True, own=lambda: own_files(site)) as engine,
     ):
         cursor = Cursor(site, subscription, since, until=until, follow=False)
         run(engine, cursor, signals, lambda: setup, follow=False)

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from os.path import isfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from relay.trust.invitations import load_invitation
 from relay.words import counted
 
 if TYPE_CHECKING:
+    from relay.pqact.protection import Ward
     from relay.pqact.setup import Setup
     from relay.reader.folder import Folder
 
@@ -61,6 +63,7 @@ def read(
       relay read invitation.txt 'wx.text.*,wx.nexrad3.tlx.*' --to data
       relay read invitation.txt 'idd.*' --pqact etc/pqact.conf
     """
+    from relay.pqact.protection import OWN, Protection, wards_for
     from relay.pqact.setup import Setup
     from relay.reader.folder import STATE_DIRECTORY, Folder
     from relay.reader.reader import Reader
@@ -69,11 +72,13 @@ def read(
     loaded, subscription = load_invitation(invitation), load_subscription(patterns)
     loaded.check_readable(subscription.groups)
     reader = partial(Reader, loaded, subscription, since=since, patient=not once)
-    folder, state = Folder(to) if to else None, (to or Path.cwd()) / STATE_DIRECTORY
+    own = [ward for each in (invitation, patterns) if isfile(each) for ward in wards_for(each, OWN)]
+    folder = Folder(to, Protection(own).what_is) if to else None
+    state = (to or Path.cwd()) / STATE_DIRECTORY
     keep = partial(_keep, folder, as_json)
     if pqact or scour:
         setup = Setup.of(pqact, Path.cwd(), scour)
-        stopped_by = _act(partial(reader, directory=state), setup, state, folder, keep, follow=not once)
+        stopped_by = _act(partial(reader, directory=state), setup, state, own, folder, keep, follow=not once)
     else:
         if folder:
             reader = partial(reader, directory=state, sync=folder.sync)
@@ -99,6 +104,7 @@ def _act(
     reader: Callable[..., Supply],
     setup: "Setup",
     state: Path,
+    own: list["Ward"],
     folder: "Folder | None",
     keep: Callable[[Iterable[Product]], None],
     *,
@@ -115,9 +121,12 @@ def _act(
         if folder:
             folder.sync()
 
-    setup.check()
+    if not follow:  # Otherwise it may be restarting unattended, and the last good rules serve, as at a site.
+        setup.check()
     signals = Signals()
-    with Engine(setup, state / STATE_NAME) as engine:
+    with Engine(setup, state / STATE_NAME, own=own.copy) as engine:
+        if folder:
+            folder.protected = lambda path: engine.protection.what_is(path)
         run(engine, reader(sync=sync), signals, lambda: setup, follow=follow, admit=keep)
         if failed := engine.status()["failed"]:
             say(f"{counted(failed, 'action')} failed. See `relay pqact failures --reader {state.parent}`.")

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import chain, groupby
+from operator import attrgetter
 
 from relay.pqact import caller, payloads
 from relay.pqact.filing import Files
@@ -40,7 +41,7 @@ class File(Store):
         return step.full(args[-1])
 
     def write(self, jobs: list[Job], files: Files) -> None:
-        for step, alike in groupby(jobs.copy(), lambda job: job.step):
+        for step, alike in groupby(jobs.copy(), attrgetter("step")):
             run, options = list(alike), step.options
             if options.overwrite:
                 for job in _not_superseded(run):
@@ -54,6 +55,7 @@ class File(Store):
 
 
 def _not_superseded(jobs: list[Job]) -> list[Job]:
+    """A job whose file a command waits to read comes alone: see `ties`."""
     return jobs[max((index for index, job in enumerate(jobs) if job.in_turn), default=0) :]
 
 
@@ -100,11 +102,18 @@ class Command(ABC):
         """Whether the child's input ends with this job, which its exit status then judges."""
         return job.step.options.close
 
+    def is_raw(self, step: Step) -> bool:
+        """Whether the input is just the product's bytes."""
+        return False
+
     @abstractmethod
     def input(self, job: Job) -> Iterable[Buffer]: ...
 
 
 class Pipe(Command):
+    def is_raw(self, step: Step) -> bool:
+        return not (step.options.metadata or step.options.strip or step.options.removewmo)
+
     def input(self, job: Job) -> Iterable[Buffer]:
         return payloads.filtered(job.product, job.step.options)
 

@@ -17,9 +17,11 @@ from sqlite_utils import Database, Migrations
 from relay import files, limits
 from relay.errors import RelayError
 from relay.pqact.caller import dump_header, load_header
+from relay.pqact.claims import Claims
 from relay.pqact.jobs import Job, Step
 from relay.pqact.rules import Action
 from relay.product import decode_name, encode_name
+from relay.queue.database import migrate
 
 BACKLOG_FILE = "actions.db"
 STATUS_NOTE = "status"
@@ -29,12 +31,17 @@ _migrations = Migrations("actions")
 
 
 class State(StrEnum):
+    HELD = "held"
+    """It waits for its turn at a file that a command reads."""
     PARKED = "parked"
     """Nothing is working on its destination yet."""
     QUEUED = "queued"
     FAILED = "failed"
     AGAIN = "again"
     """It failed, and someone has asked for another try."""
+
+
+_WAITING = (State.HELD, State.PARKED, State.QUEUED)
 
 
 @_migrations()
@@ -51,6 +58,12 @@ def _create(database: Database) -> None:
         database.execute(statement)
 
 
+@_migrations()
+def _add_claims(database: Database) -> None:
+    database.execute("create table claims (destination blob, job integer, primary key (destination, job))")
+    database.execute("create index by_claimant on claims (job)")
+
+
 class Backlog:
     """Changes last once `commit` is called. One thread at a time may use it."""
 
@@ -60,14 +73,17 @@ class Backlog:
             self._database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
             if not self._one("pragma page_count"):
                 self._run("pragma auto_vacuum = full")
-            for setting in ("journal_mode = wal", "synchronous = normal", "foreign_keys = on"):
-                self._run(f"pragma {setting}")
+            database = Database(self._database, execute_plugins=False)
+            migrate(database, _migrations, self._path, synchronous="normal")
+            self._run("pragma foreign_keys = on")
             self._run(f"pragma journal_size_limit = {limits.ACTION_MEMORY}")
-            _migrations.apply(Database(self._database, execute_plugins=False))
         except sqlite3.DatabaseError as error:
             raise RelayError(
                 f"Cannot use {self._path}: {error}. Make room, or if it is damaged, delete it."
             ) from None
+        self.claims = Claims(self._database)
+        self.removed: list[int] = []
+        """The rows of the jobs that are done since the last commit."""
         self.counts: Counter[str] = Counter()
         """How many jobs of each rule are waiting here."""
         self._sizes: Counter[str] = Counter()
@@ -80,13 +96,13 @@ class Backlog:
         return row and row[0]
 
     def resume(self) -> set[str]:
-        """Take over what an earlier run left waiting, and return the rules concerned."""
+        """Take over what an earlier run left waiting, and return the rules that have jobs parked."""
         self._run("update jobs set state = ? where state = ?", State.PARKED, State.QUEUED)
-        query = "select rule, count(*), sum(size) from jobs where state = ? group by rule"
-        for rule, count, size in self._run(query, State.PARKED):
+        query = "select rule, count(*), sum(size) from jobs where state in (?, ?) group by rule"
+        for rule, count, size in self._run(query, State.PARKED, State.HELD):
             self.counts[rule], self._sizes[rule] = count, size
         self.commit()
-        return set(self.counts)
+        return {rule for [rule] in self._run("select distinct rule from jobs where state = ?", State.PARKED)}
 
     def has_room(self, rule: str) -> bool:
         """Once it is full, only the rules with less than an even share may add to it."""
@@ -137,6 +153,9 @@ class Backlog:
         query = "select 1 from jobs where destination = ? and state = ?"
         return bool(self._one(query, encode_name(destination), State.PARKED))
 
+    def park(self, row: int) -> None:
+        self._run("update jobs set state = ? where id = ?", State.PARKED, row)
+
     def unpark(self, rule: str) -> str | None:
         """Queue the jobs of the rule's longest parked destination, and return that."""
         query = "select destination from jobs where state = ? and rule = ? order by id limit 1"
@@ -150,6 +169,7 @@ class Backlog:
         for job in jobs:
             if job.row:
                 self._run("delete from jobs where id = ?", job.row)
+                self.removed.append(job.row)
                 self._count(job, -1)
 
     def fail(self, job: Job, error: str) -> None:
@@ -161,7 +181,7 @@ class Backlog:
         """When the rule's longest waiting product was received."""
         query = "select received from jobs where state = ? and rule = ? order by id limit 1"
         return min(
-            filter(None, (self._one(query, each, rule) for each in (State.PARKED, State.QUEUED))),
+            filter(None, (self._one(query, each, rule) for each in _WAITING)),
             default=None,
         )
 
@@ -200,6 +220,7 @@ class Backlog:
 
     def commit(self) -> None:
         self._database.commit()
+        self.removed.clear()
 
     def sync(self) -> None:
         """Make what is committed survive a power cut. Any thread may call this at any time."""

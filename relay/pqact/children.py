@@ -9,11 +9,14 @@ import sys
 import termios
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryFile
 
 from relay import limits
 from relay.pqact.jobs import Failure
 from relay.product import Buffer
+
+_START_TIME = 18
 
 
 def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
@@ -45,7 +48,8 @@ class Child:
             ) from None
         assert self._process.stdin
         self._input, self._output = self._process.stdin, self._process.stdout
-        self._ended = os.pidfd_open(self._process.pid)
+        self.pid = self._process.pid
+        self._ended = os.pidfd_open(self.pid)
         for pipe in filter(None, (self._input, self._output)):
             os.set_blocking(pipe.fileno(), False)
 
@@ -111,7 +115,7 @@ class Child:
     def kill(self) -> None:
         if self.status is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self.pid, signal.SIGKILL)
 
     def release(self) -> None:
         """Close its descriptors. If it is still running, it sees the end of its input."""
@@ -121,3 +125,11 @@ class Child:
         if self._ended >= 0:
             os.close(self._ended)
             self._ended = -1
+
+
+def identity_of(pid: int) -> str | None:
+    """What tells a running process from a later one with the same id. None once it has ended."""
+    with suppress(OSError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return None if state == b"Z" else fields[_START_TIME].decode()
+    return None

@@ -10,6 +10,7 @@ from relay.pqact.backlog import State
 from relay.pqact.children import wait_for
 from relay.pqact.jobs import Job
 from relay.pqact.lanes import FAILURES, Lane, Workshop
+from relay.pqact.ties import Ties
 
 
 class Dispatcher:
@@ -18,10 +19,11 @@ class Dispatcher:
         self._shop = shop
         self._lanes_of: Counter[str] = Counter()
         self._parked = shop.backlog.resume()
+        self.ties = Ties(shop)
 
     @property
     def is_idle(self) -> bool:
-        return not (self.lanes or self._parked)
+        return not (self.lanes or self._parked or self.ties.any)
 
     def dispatch(self, destination: str, jobs: list[Job]) -> None:
         """Write to a store at once if nothing is ahead. Everything else waits for `advance`."""
@@ -68,12 +70,22 @@ class Dispatcher:
             if lane.is_empty:
                 del self.lanes[lane.destination]
                 self._lanes_of[lane.rule] -= 1
+                if self.ties.any:
+                    self.ties.woken.add(lane.destination)
+
+    def open_lanes(self) -> None:
+        """For the jobs on disk whose turn has come. They begin at the next `advance`."""
+        if self.ties.any:
+            self._parked.update(self.ties.release(self._is_busy))
         for rule in list(self._parked):
             while rule in self._parked and self._has_room(rule):
                 if (destination := self._shop.backlog.unpark(rule)) is None:
                     self._parked.remove(rule)
                 else:
                     self._open(destination, rule, stored=True)
+
+    def _is_busy(self, destination: str) -> bool:
+        return destination in self.lanes or self._shop.backlog.is_parked(destination)
 
     def let_decoders_catch_up(self) -> None:
         """A moment's wait for a quick decoder costs far less than copying its products to the backlog."""
@@ -90,18 +102,25 @@ class Dispatcher:
         for failed in backlog.asked_again():
             job = Job(failed.step, failed.args, failed.product, replayed=True)
             destination = ACTIONS[job.step.action].destination(job.step, job.args)
-            if lane := self.lanes.get(destination):
+            if self.ties.any and backlog.claims.first(destination):
+                self.ties.hold(job, destination, {destination})
+            elif lane := self.lanes.get(destination):
                 lane.add([job])
                 lane.save()
             else:
                 self._park(destination, [job])
             backlog.forget(failed.row)
 
-    def save(self) -> None:
+    def stop(self, now: float) -> None:
+        for lane in self.lanes.values():
+            if pid := lane.stop(now):
+                self.ties.leave_running(lane.destination, pid)
+
+    def save(self, *, only_if_slow: bool = False) -> None:
         now = time.monotonic()
         for lane in self.lanes.values():
             lane.collect(now)
-            lane.save()
+            lane.save_if_slow() if only_if_slow else lane.save()
 
     def unsaved(self) -> Iterator[Job]:
         return (job for lane in self.lanes.values() for job in lane.in_memory() if not job.row)

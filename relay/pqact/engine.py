@@ -5,8 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,17 @@ from xxhash import xxh32_hexdigest
 
 from relay import limits
 from relay.errors import Reason, RelayError
-from relay.pqact.actions import ACTIONS, Store
 from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, Backlog
 from relay.pqact.decoders import Decoders
 from relay.pqact.dispatch import Dispatcher
 from relay.pqact.filing import Files, make_durable
-from relay.pqact.jobs import Job, Step
 from relay.pqact.journal import Journal
 from relay.pqact.lanes import Workshop
 from relay.pqact.places import Places
+from relay.pqact.planning import Planner
+from relay.pqact.protection import OWN, Protection, Ward, wards_for
 from relay.pqact.rulebook import Rulebook
-from relay.pqact.rules import Action, Rule
+from relay.pqact.rules import Action
 from relay.pqact.scores import Scores
 from relay.pqact.scouring import Scourer
 from relay.pqact.setup import Setup
@@ -38,9 +37,15 @@ _NOTE_INTERVAL = 5.0
 
 class Engine:
     def __init__(
-        self, setup: Setup, state: Path, *, replaying: bool = False, spared: Collection[Path] = ()
+        self,
+        setup: Setup,
+        state: Path,
+        *,
+        replaying: bool = False,
+        own: Callable[[], Iterable[Ward]] = tuple,
+        tally: Tally | None = None,
     ) -> None:
-        """It keeps its own files in `state`. Expiry never enters the `spared` directories."""
+        """It keeps its files in `state`. Neither names nor expiry can reach those, or its owner's `own`."""
         state.mkdir(parents=True, exist_ok=True)
         self._claim = (state / "actions.lock").open("ab")
         try:
@@ -48,27 +53,28 @@ class Engine:
         except BlockingIOError:
             raise RelayError(f"Another process is running the rules from {state}. Stop it first.") from None
         self.backlog = Backlog(state)
-        self._state, self._replaying, self._spared = state, replaying, (state, *spared)
+        self._state, self._replaying, self._own = state, replaying, own
         self._lock = threading.RLock()
         self._sound = True
-        self._tally = Tally()
+        self._tally = tally or Tally()
         self._journal = Journal(state)
         self._scores = Scores(self.backlog.recall(STATUS_NOTE))
         draft = f".relay-draft-{xxh32_hexdigest(bytes(state.absolute()))}"
         self._files = Files(Places(self._tally.report), self._journal, draft)
         self._decoders = Decoders()
         self._environment: dict[str, str] = {}
-        self._dispatcher = Dispatcher(
-            Workshop(
-                self._environment, self._files, self.backlog, self._decoders, self._scores, self._tally.report
-            )
+        for row in self._journal.settled:
+            self.backlog.forget(row)
+        shop = Workshop(
+            self._environment, self._files, self.backlog, self._decoders, self._scores, self._tally.report
         )
-        self._plan: defaultdict[str, list[Job]] = defaultdict(list)
+        self._dispatcher = Dispatcher(shop)
+        self._planner = Planner(shop, self._dispatcher.ties, self._journal.filed, replaying=replaying)
         self._ids: list[str] = []
         self._planned_bytes = self._unsaved_bytes = 0
         self._reading: float | None = None
         self._noted_at = 0.0
-        self._scourer = Scourer((), ())
+        self._scourer = Scourer((), Protection())
         self._adopt(Rulebook(setup, self.backlog))
 
     def _adopt(self, book: Rulebook) -> None:
@@ -77,12 +83,11 @@ class Engine:
             self._decoders.dismiss_idle(time.monotonic())
             self._environment.clear()
             self._environment.update(environment)
-        self._routes = {
-            rule: (step, _fixed_destination(rule, step), self._scores[step.rule])
-            for rule, step in self._book.steps.items()
-        }
+        self._planner.adopt(book)
+        self.protection = Protection([*book.wards, *wards_for(self._state, OWN), *self._own()])
+        self._files.places.protect(self.protection)
         self._scourer.stop()
-        self._scourer = Scourer(() if self._replaying else book.expiries, self._spared)
+        self._scourer = Scourer(() if self._replaying else book.expiries, self.protection)
         self.backlog.commit()
 
     @contextmanager
@@ -104,6 +109,7 @@ class Engine:
     def reload(self, load: Callable[[], Setup]) -> None:
         """Jobs that are waiting finish as their old rules said. Python functions are imported afresh."""
         with self._working():
+            self._dispatch()
             try:
                 self._adopt(Rulebook(load(), self.backlog))
             except RelayError as error:
@@ -114,28 +120,15 @@ class Engine:
     def take(self, products: Iterable[Product]) -> None:
         """Decide what to do with products. That is done once there is a batch of them, or at `act`."""
         with self._working():
-            plan, routes, scores, filed = self._plan, self._routes, self._scores, self._journal.filed
-            matchers = [each.firings for each in self._book.rulesets]
-            now, size, replaying = time.time(), 0, self._replaying
-            for product in products:
-                if product.on_demand:
-                    continue
-                self._ids.append(product.id)
-                self._reading, size, matched = product.received, size + product.size, False
-                for firings in matchers:
-                    for firing in firings(product):
-                        step, fixed, score = routes[firing.rule]
-                        score.count += 1
-                        score.last_match, score.last_name, matched = now, product.name, True
-                        if not (filed and product.id in filed and isinstance(ACTIONS[step.action], Store)):
-                            destination = fixed or ACTIONS[step.action].destination(step, firing.args)
-                            plan[destination].append(Job(step, firing.args, product, replaying))
-                if not matched:
-                    scores.unmatched += 1
-                    scores.last_unmatched.append((product.group, product.name))
-            self._planned_bytes += size
+            if not (held := [product for product in products if not product.on_demand]):
+                return
+            self._reading = held[-1].received
+            if not (taken := self._planner.take(held)):
+                return
+            self._ids += [product.id for product in taken]
+            self._planned_bytes += sum([product.size for product in held])  # One job keeps its whole bundle.
             # With few destinations there is little to gain by gathering, and a decoder should not starve.
-            enough = min(len(plan) * limits.BUNDLE_BYTES, limits.ACTION_BATCH_BYTES)
+            enough = min(len(self._planner.plan) * limits.BUNDLE_BYTES, limits.ACTION_BATCH_BYTES)
             if self._planned_bytes >= enough or len(self._ids) >= limits.ACTION_BATCH_PRODUCTS:
                 self.act()
                 self._dispatcher.let_decoders_catch_up()
@@ -144,23 +137,25 @@ class Engine:
         """Do all that can be done without waiting. Files are written before commands start."""
         with self._working():
             self._dispatch()
+            self._files.disposal.flush()
             if not self._dispatcher.is_idle or self._decoders:
                 self._dispatcher.advance(time.monotonic())
-                self._journal.settle()
-            if self._unsaved_bytes >= limits.ACTION_MEMORY:
-                self._save()
+                self._journal.settle(self.backlog.removed)
+                self._dispatcher.open_lanes()
+            if self._unsaved_bytes >= limits.ACTION_MEMORY // 2:
+                self._dispatcher.save(only_if_slow=True)
+                self._unsaved_bytes = 0
             self.backlog.commit()
 
     def _dispatch(self) -> None:
         if not self._ids:
             return
-        for destination, jobs in self._plan.items():
+        for destination, jobs in self._planner.plan.items():
             self._dispatcher.dispatch(destination, jobs)
         self.backlog.commit()
         self._journal.finish(self._ids)
-        self._scores.products += len(self._ids)
         self._unsaved_bytes += self._planned_bytes + limits.KIB * len(self._ids)
-        self._plan.clear()
+        self._planner.plan.clear()
         self._ids, self._planned_bytes = [], 0
 
     def _save(self) -> None:
@@ -228,8 +223,7 @@ class Engine:
         """End every child's input, and keep what is not done. Returns whether any child is still running."""
         with self._working():
             now = time.monotonic()
-            for lane in self._dispatcher.lanes.values():
-                lane.stop(now)
+            self._dispatcher.stop(now)
             self._decoders.dismiss_idle(now)
             self._decoders.reap(now)
             self._save()
@@ -243,12 +237,8 @@ class Engine:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Close the supply first."""
         self._scourer.stop()
+        self._files.disposal.close()
         self._tally.flush()
         self._journal.close(cursor_saved=error is None)
         self.backlog.close()
         self._claim.close()
-
-
-def _fixed_destination(rule: Rule, step: Step) -> str | None:
-    args = rule.template.constant
-    return ACTIONS[step.action].destination(step, args) if args else None

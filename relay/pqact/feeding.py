@@ -64,18 +64,21 @@ class Feeder:
     def _fill(self, waiting: deque[Job]) -> bool:
         pieces: list[Buffer] = []
         action, taken, rest, offset = self._action, self.taken, self._rest, self._offset
-        full = offset + limits.CHUNK_BYTES
+        full, step, room = offset + limits.CHUNK_BYTES, None, limits.PIPE_PRODUCTS - len(taken)
+        overfull = full + limits.CHUNK_BYTES
         while offset < full:
             if not rest:
-                if not waiting or self.is_spent or len(taken) >= limits.PIPE_PRODUCTS:
+                if not (waiting and room) or self.is_spent:
                     break
                 taken.append(job := waiting.popleft())
-                self.is_spent = action.is_last(job)
-                rest = iter(action.input(job))
+                room -= 1
+                if job.step is not step:
+                    step, self.is_spent, unchanged = job.step, action.is_last(job), action.is_raw(job.step)
+                rest = job.product.chunks() if unchanged else iter(action.input(job))
             for piece in rest:
                 pieces.append(piece)
                 offset += len(piece)
-                if offset > full + limits.CHUNK_BYTES:
+                if offset > overfull:
                     break
             else:
                 rest = None

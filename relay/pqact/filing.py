@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from relay import files, limits
+from relay.pqact.disposal import Disposal
 from relay.pqact.jobs import Job, Step
 from relay.pqact.journal import Journal
 from relay.pqact.places import Places
@@ -24,6 +25,7 @@ class Files:
 
     def __init__(self, places: Places, journal: Journal, draft: str) -> None:
         self.places = places
+        self.disposal = Disposal()
         self._journal = journal
         self._draft = draft
         self._unsynced: dict[str, int] = {}
@@ -61,28 +63,36 @@ class Files:
     def replace(self, job: Job, pieces: Iterable[Buffer]) -> None:
         path = self.places.prepare(job.args[-1], job.step)
         try:
-            old = os.stat(path)
+            holding = os.open(path, os.O_PATH)
         except FileNotFoundError:
-            old = None
-        if old and not stat.S_ISREG(old.st_mode):
-            return self.append(job.args[-1], job.step, pieces, flush=False)
-        if old and not job.in_turn and not job.may_replace(_created(path, old)):
-            return None
-        draft = f"{os.path.dirname(path)}/{self._draft}"
+            return self._put(path, job, pieces, None)
+        try:
+            old = os.fstat(holding)
+            if not stat.S_ISREG(old.st_mode):
+                self.append(job.args[-1], job.step, pieces, flush=False)
+            elif job.in_turn or job.may_replace(_created(path, old)):
+                self._put(path, job, pieces, old)
+        finally:
+            self.disposal.add(holding)
+
+    def _put(self, path: str, job: Job, pieces: Iterable[Buffer], old: os.stat_result | None) -> None:
+        draft = f"{path.rpartition('/')[0]}/{self._draft}"
         descriptor = os.open(draft, _WRITING | os.O_TRUNC, 0o666)
         try:
+            new, offset = os.fstat(descriptor), 0
             for run, length in _runs(pieces):
                 if old:  # Renaming over a file makes ext4 write out whatever has no blocks yet, and wait.
-                    os.posix_fallocate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR), length)
+                    os.posix_fallocate(descriptor, offset, length)
                 _write(descriptor, run, length)
+                offset += length
             with suppress(OSError):
                 os.setxattr(descriptor, _CREATED, repr(job.product.created).encode())
-            if old:
+            if old and old.st_mode != new.st_mode:
                 os.fchmod(descriptor, old.st_mode & 0o777)
             if job.step.options.flush:
                 os.fsync(descriptor)
             os.replace(draft, path)
-            self._unsynced[path] = os.fstat(descriptor).st_dev
+            self._unsynced[path] = new.st_dev
         except BaseException:
             with suppress(OSError):
                 os.unlink(draft)

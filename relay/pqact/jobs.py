@@ -80,3 +80,7 @@ class Job(Struct, gc=False):
 
 class Failure(Exception):
     """A job did not succeed. The message names the cause and the fix."""
+
+
+class Forbidden(Failure):
+    """Trying again cannot help."""

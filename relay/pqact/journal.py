@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _APPEND, _DONE = b"A", b"D"
+_ROW = "#"
 _KEPT = 3  # A cursor is saved a little after the sync that precedes it, and as it stood a little before.
 
 
@@ -59,10 +60,15 @@ class Journal:
         self._file.flush()
         self._unsettled = False
 
-    def settle(self) -> None:
-        """Keep the appends of jobs from the backlog, which belong to no batch."""
+    def settle(self, rows: Iterable[int]) -> None:
+        """Keep the appends of jobs from the backlog, which belong to no batch, and note them as done."""
         if self._unsettled:
-            self.finish(())
+            self.finish(f"{_ROW}{row}" for row in rows)
+
+    @property
+    def settled(self) -> list[int]:
+        """The rows of jobs that were done before a crash, which the backlog may not have heard of."""
+        return [int(each[1:]) for each in self.filed if each.startswith(_ROW)]
 
     def rotate(self) -> None:
         """Call this once for each saving of the cursor, between batches."""

@@ -13,7 +13,7 @@ from relay.pqact.backlog import Backlog, State
 from relay.pqact.decoders import Decoders
 from relay.pqact.feeding import Feeder
 from relay.pqact.filing import Files
-from relay.pqact.jobs import Failure, Job
+from relay.pqact.jobs import Failure, Forbidden, Job
 from relay.pqact.rules import FILE_ACTIONS, Action
 from relay.pqact.scores import Scores
 from relay.reports import Report
@@ -38,16 +38,19 @@ class Workshop:
         """False if the job is lost, which is then reported."""
         if job.row:
             return True
-        reason, cause = Reason.SPOOL_FULL, "the rule's backlog is full"
         try:
             if self.backlog.has_room(job.step.rule):
                 self.backlog.add(job, destination, state)
                 return True
         except RelayError:
-            reason, cause = Reason.GAP, "they have left the queue"
+            self.lose(job, Reason.GAP, "they have left the queue")
+        else:
+            self.lose(job, Reason.SPOOL_FULL, "the rule's backlog is full")
+        return False
+
+    def lose(self, job: Job, reason: Reason, cause: str) -> None:
         self.scores[job.step.rule].lost += 1
         self.report(reason, f"{job.step} misses products, as {cause}. See `relay pqact replay --help`", 1)
-        return False
 
 
 class Lane:
@@ -62,6 +65,7 @@ class Lane:
         self._newest: deque[Job] = deque()
         self._failures = 0
         self._paused_until = 0.0
+        self._marked: Job | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -145,21 +149,29 @@ class Lane:
         job, shop = self._next[0], self._shop
         score = shop.scores[job.step.rule]
         score.problem = problem = printable(_explained(error, job))
-        shop.report(Reason.ACTION, f"{job.step}: {problem}", 1)
+        forbidden = isinstance(error, Forbidden)
+        shop.report(Reason.NO_RIGHT if forbidden else Reason.ACTION, f"{job.step}: {problem}", 1)
         # A rule that is plainly broken would fall ever further behind if each product got every try.
         pauses = limits.RETRY_PAUSES[: 1 if score.given_up else None]
-        if self._failures < len(pauses):
+        if self._failures < len(pauses) and not forbidden:
             self._paused_until = now + pauses[self._failures] * (not score.given_up)
             self._failures += 1
             return
         self._failures = 0
-        score.given_up += 1
+        score.given_up += not forbidden
         if shop.save(self._next.popleft(), self.destination, State.QUEUED):
             shop.backlog.fail(job, problem)
 
     def collect(self, now: float) -> None:
         if self._feeder:
             self._done(self._feeder.collect(now))
+
+    def save_if_slow(self) -> None:
+        """It is slow if it still has a job that it had when it was last asked."""
+        jobs = [job for job in self.in_memory() if not job.row]
+        if any(job is self._marked for job in jobs):
+            self.save()
+        self._marked = jobs[-1] if jobs else None
 
     def save(self) -> None:
         """Put every job in the backlog, and keep no more than a page of them in memory."""
@@ -194,10 +206,13 @@ class Lane:
         self._paused_until = self._paused_until if self._feeder else float("inf")
         return bool(self._feeder)
 
-    def stop(self, now: float) -> None:
-        if self._feeder:
-            self._done(self._feeder.let_go(now))
-            self._part_with(self._feeder, now)
+    def stop(self, now: float) -> int | None:
+        """Returns the id of the process that it leaves running, if any."""
+        if not (feeder := self._feeder):
+            return None
+        self._done(feeder.let_go(now))
+        self._part_with(feeder, now)
+        return feeder.child.pid if feeder.child.status is None else None
 
 
 def _explained(error: Exception, job: Job) -> str:

@@ -1,7 +1,7 @@
 """The files of rules in force. One with an error runs from its last good text, across restarts too."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +12,16 @@ from relay.pqact.backlog import Backlog
 from relay.pqact.expiry import Expiry, parse_scour
 from relay.pqact.jobs import Step
 from relay.pqact.problems import raise_errors, read_text
-from relay.pqact.rules import FILE_ACTIONS, Rule
+from relay.pqact.protection import Ward, wards_for
+from relay.pqact.rules import COMMAND_ACTIONS, FILE_ACTIONS, Action, Rule
 from relay.pqact.ruleset import RuleSet
 from relay.pqact.setup import Setup
 from relay.reports import log
 from relay.words import printable
 
 T = TypeVar("T")
+
+_SCRIPTS = (".py", ".sh", ".bash", ".csh", ".ksh", ".pl", ".php", ".awk")
 
 
 class Rulebook:
@@ -34,6 +37,11 @@ class Rulebook:
             self.rulesets.append(self._load(listing.file, parse))
             self.steps |= {rule: Step.of(rule, listing) for rule in self.rulesets[-1].rules}
             _make(listing.directory)
+        self.wards = [
+            *(ward for each in setup.listings for ward in wards_for(each.file, "a file of rules")),
+            *(ward for path in setup.scour for ward in wards_for(path, "a scour file")),
+            *(ward for rule, step in self.steps.items() for ward in _code_of(rule, step.directory)),
+        ]
         filing = {rule: step for rule, step in self.steps.items() if rule.action in FILE_ACTIONS}
         folders = {_folder(rule, step) for rule, step in filing.items()}
         self.expiries = {
@@ -57,6 +65,24 @@ class Rulebook:
             return parse(text, file)
         self._backlog.note(ascii(file), text)
         return parsed
+
+
+def _code_of(rule: Rule, directory: str) -> Iterator[Ward]:
+    """The code that a rule runs."""
+    what = f"code that {rule.file}:{rule.line} runs"
+    words = [
+        word[0] if len(word) == 1 and isinstance(word[0], str) else "" for word, _ in rule.template.words
+    ]
+    if rule.action is Action.PYTHON:
+        folder, top = os.path.dirname(rule.file), words[0].replace(":", ".").partition(".")[0]
+        yield from (Ward(folder, names, what) for names in ("*.py", "*.so", "__pycache__"))
+        yield from wards_for(f"{folder}/{top}.py", what)
+        is_module = os.path.exists(f"{folder}/{top}.py")
+        yield Ward(f"{folder}/{top}", "__init__.*", what) if is_module else Ward(folder, top, what)
+    elif rule.action in COMMAND_ACTIONS:
+        for index, word in enumerate(words):
+            if word.endswith(_SCRIPTS) or (index == 0 and "/" in word):
+                yield from wards_for(os.path.join(directory, word), what)
 
 
 def _make(directory: Path) -> None:

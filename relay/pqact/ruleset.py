@@ -1,16 +1,21 @@
 """Deciding which rules fire for a product."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from os import PathLike
+from typing import TypeAlias
 
 from relay import limits
+from relay.pqact.limits import PQACT_SHORTLISTS
 from relay.pqact.parsing import parse_rules
 from relay.pqact.problems import Problem, raise_errors, read_text
 from relay.pqact.rules import Firing, Rule
 from relay.product import Product, encode_name
 from relay.subscriptions.feedtypes import ANY, FEEDTYPE_KEY, feedtype_in
 from relay.subscriptions.glibc import Regex, RegexSet
+
+_Candidates: TypeAlias = Sequence[tuple[Rule, bool]]
+"""Rules that may fire, each with whether its pattern must still be searched for."""
 
 
 class RuleSet:
@@ -28,6 +33,7 @@ class RuleSet:
         self._patterns = RegexSet([rule.pattern for rule in self.rules])
         self._selected = lru_cache(limits.CACHED_GROUPS)(self._select)
         self._shared = lru_cache(limits.CACHED_GROUPS)(frozenset[int])
+        self._shortlist = lru_cache(PQACT_SHORTLISTS)(self._make_shortlist)
 
     @classmethod
     def parse(
@@ -51,25 +57,55 @@ class RuleSet:
 
     def firings(self, product: Product) -> list[Firing]:
         """In file order. Empty if no rule takes the product."""
-        selected = self._selected(product.group, product.attributes.get(FEEDTYPE_KEY))
-        name = encode_name(product.name)
-        if self._pattern and selected and not self._pattern.search(name):
-            return []
-        sifted = self._patterns.candidates(name) if len(selected) > 1 else None
-        firings: list[Firing] = []
-        for index in sorted(selected.intersection(sifted) if sifted else selected):
-            rule = self.rules[index]
-            template = rule.template
-            if rule.is_else and firings and name != b"_ELSE_":
-                continue
-            spans = None
-            searched = template.captures or not (sifted and self._patterns.certain[index])
-            if searched and not (spans := rule.pattern.search(name)):
-                continue
-            if rule.excluded and any(pattern.search(name) for pattern in rule.excluded):
-                continue
-            args = template.constant
-            firings.append(Firing(rule, template.expand(product, spans or ()) if args is None else args))
+        return list(self.firings_of([product])[0])
+
+    def firings_of(self, products: Iterable[Product]) -> list[Sequence[Firing]]:
+        results: list[Sequence[Firing]] = []
+        select, sift, shortlist, only = (
+            self._selected,
+            self._patterns.candidates,
+            self._shortlist,
+            self._pattern,
+        )
+        for product in products:
+            firings: Sequence[Firing] = ()
+            if selected := select(product.group, product.attributes.get(FEEDTYPE_KEY)):
+                name = encode_name(product.name)
+                if not only or only.search(name):
+                    firings, candidates = shortlist(selected, *sift(name) or ())
+                    if candidates:
+                        firings = _fire(candidates, product, name)
+            results.append(firings)
+        return results
+
+    def _make_shortlist(self, selected: frozenset[int], *sifted: int) -> tuple[Sequence[Firing], _Candidates]:
+        """The firings, if they are the same for every name that is sifted so. If not, the rules to try."""
+        candidates = [
+            (rule := self.rules[i], rule.template.captures or not (sifted and self._patterns.certain[i]))
+            for i in sorted(selected.intersection(sifted) if sifted else selected)
+        ]
+        firings = []
+        for rule, searched in candidates:
+            if searched or rule.excluded or rule.is_else or rule.template.constant is None:
+                return (), candidates
+            firings.append(Firing(rule, rule.template.constant))
             if rule.stop:
                 break
-        return firings
+        return tuple(firings), ()
+
+
+def _fire(candidates: _Candidates, product: Product, name: bytes) -> list[Firing]:
+    firings: list[Firing] = []
+    for rule, searched in candidates:
+        if rule.is_else and firings and name != b"_ELSE_":
+            continue
+        spans = None
+        if searched and not (spans := rule.pattern.search(name)):
+            continue
+        if rule.excluded and any(pattern.search(name) for pattern in rule.excluded):
+            continue
+        args = rule.template.constant
+        firings.append(Firing(rule, rule.template.expand(product, spans or ()) if args is None else args))
+        if rule.stop:
+            break
+    return firings

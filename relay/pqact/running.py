@@ -80,7 +80,9 @@ def _work(
         if supply.is_caught_up:
             engine.caught_up()
             if not follow and engine.is_idle:
-                return
+                engine.maintain()  # It takes on more of the failures that are to be tried again.
+                if engine.is_idle:
+                    return
         descriptor, timeout = supply.idle()
         _wait(engine, min(timeout, _MAINTENANCE_INTERVAL), descriptor, owner.wakeup)
 

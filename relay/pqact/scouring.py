@@ -6,37 +6,40 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from relay import limits
 from relay.pqact.expiry import Expiry
+from relay.pqact.protection import Protection
 from relay.reports import log
 from relay.words import counted, printable
 
 _SHORTEST_INTERVAL = 1.0
 _STATE_DIRECTORY = ".relay"
+_SITE_CONFIG = "relay.toml"
 
 
-def scour(expiries: Iterable[Expiry], now: float, spared: Collection[Path] = ()) -> int:
+def scour(expiries: Iterable[Expiry], now: float, protection: Protection) -> int:
     """Returns how many files went. Links below a directory are neither followed nor deleted."""
     by_root = defaultdict(list)
     for expiry in expiries:
         by_root[os.path.realpath(expiry.directory)].append(expiry)
-    untouched = set(map(os.path.realpath, spared))
-    return sum(
-        _scour(root, alike, now, untouched) for root, alike in by_root.items() if root not in untouched
-    )
+    return sum(_scour(root, alike, now, protection) for root, alike in by_root.items())
 
 
-def _scour(root: str, expiries: list[Expiry], now: float, spared: set[str]) -> int:
+def _scour(root: str, expiries: list[Expiry], now: float, protection: Protection) -> int:
     deleted, folders, thinned = 0, [root], set()
     while folders:
         folder = folders.pop()
+        guarded = protection.reaches(os.path.join(folder, ""))
+        if guarded and os.path.exists(f"{folder}/{_SITE_CONFIG}"):
+            continue
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
+                    if guarded and protection.what_is(entry.path):
+                        continue
                     if entry.is_dir(follow_symlinks=False):
-                        if entry.name != _STATE_DIRECTORY and entry.path not in spared:
+                        if entry.name != _STATE_DIRECTORY:
                             folders.append(entry.path)
                     elif _expire(entry, entry.path[len(root) + 1 :], expiries, now):
                         deleted += 1
@@ -63,15 +66,15 @@ def _expire(entry: os.DirEntry[str], path: str, expiries: list[Expiry], now: flo
 
 
 class Scourer:
-    def __init__(self, expiries: Collection[Expiry], spared: Collection[Path]) -> None:
+    def __init__(self, expiries: Collection[Expiry], protection: Protection) -> None:
         self._stopped = threading.Event()
         if expiries:
-            threading.Thread(target=self._run, args=(expiries, spared), daemon=True).start()
+            threading.Thread(target=self._run, args=(expiries, protection), daemon=True).start()
 
-    def _run(self, expiries: Collection[Expiry], spared: Collection[Path]) -> None:
+    def _run(self, expiries: Collection[Expiry], protection: Protection) -> None:
         shortest = min(expiry.age or limits.DAY for expiry in expiries)
         while True:
-            if deleted := scour(expiries, time.time(), spared):
+            if deleted := scour(expiries, time.time(), protection):
                 log.info("expired %s", counted(deleted, "file"))
             if self._stopped.wait(min(max(shortest / 10, _SHORTEST_INTERVAL), limits.SCOUR_INTERVAL)):
                 return

@@ -7,14 +7,17 @@ before the extension. Writing the same thing twice changes nothing, so a crash l
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
 
 from relay import files
+from relay.errors import Reason
 from relay.product import Buffer, Product, encode_name
+from relay.reports import log
+from relay.words import printable
 
 STATE_DIRECTORY = ".relay"
 
@@ -26,7 +29,10 @@ _MOST_SYNCED_SINGLY = 500
 
 
 class Folder:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, protected: Callable[[str], str | None] = lambda _: None) -> None:
+        """`protected` says what a real path is, if no product may take its place."""
+        self.protected = protected
+        self._real_root = os.fsencode(directory.resolve())
         self._root = os.fsencode(directory)
         self._unsynced: set[bytes] = set()
 
@@ -41,7 +47,11 @@ class Folder:
                 for chunk in product.chunks():
                     files.write_at(file.fileno(), offset, chunk)
                     offset += len(chunk)
-            if os.path.lexists(path):
+            if what := self.protected(os.fsdecode(self._real_root + path[len(self._root) :])):
+                detail = f"{os.fsdecode(path)} is {what}, so the product of that name is put beside it"
+                log.warning("%s: %s", Reason.NO_RIGHT, printable(detail))
+                self._put(draft, path := _place(directory, leaf, _tag_of_file(draft)))
+            elif os.path.lexists(path):
                 path = self._share_name(directory, leaf, draft, late=product.late)
             else:
                 self._put(draft, path)

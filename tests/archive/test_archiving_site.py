@@ -141,3 +141,12 @@ def test_each_product_is_archived_once_whatever_is_killed(sandbox):
     contents |= publish(site, "kept.a", ["afterwards"])
     wait_until(lambda: total(site) == len(contents), "the new queue to be archived")
     assert held(site) == list(contents.items())
+
+
+def test_the_archive_is_replayed_through_rules(keeper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rules").write_text('ANY\t.\tFILE\tfiled\nANY\t.\tPIPE\tsh -c "cat >piped"')
+    done = run(keeper, "pqact", "replay", "kept.a", "--since", "all", "--pqact", "rules")
+    assert done.returncode == 0 and b"Replayed 5 products" in done.stderr
+    everything = b"".join(data for _, data in keeper.all)
+    assert (tmp_path / "filed").read_bytes() == (tmp_path / "piped").read_bytes() == everything

@@ -10,6 +10,7 @@ from relay.archive.setup import Policy
 from relay.errors import Reason, RelayError
 from relay.site.config import parse_config
 from relay.subscriptions.patterns import parse_patterns
+from tests.pqact.acting import add_migration
 from tests.queue.harness import content, flip
 
 
@@ -108,6 +109,7 @@ def test_it_knows_where_it_is_complete(desk):
 def test_an_index_from_a_newer_relay_is_left_alone(desk):
     desk.keep()
     sql(desk, "pragma user_version = 2")
+    add_migration(desk.directory / "index.db")
     with pytest.raises(RelayError, match="newer relay"):
         desk.keep()
     desk.archive.close()

@@ -228,3 +228,16 @@ def test_a_bad_rule_is_named_by_its_line(tmp_path, line):
     (tmp_path / "rules").write_text(f"# Rules\n{line}\n")
     with pytest.raises(RelayError, match="rules:2: "):
         load_rules(tmp_path / "rules")
+
+
+def test_files_in_a_new_directory_keep_their_turn(sandbox, hub, group, folder):
+    watcher = start(sandbox, hub, folder, "-g", group, "--settle", "0")
+    pass_marker(watcher, folder)
+    watcher.process.send_signal(signal.SIGSTOP)
+    os.waitpid(watcher.process.pid, os.WUNTRACED)
+    for name in (names := ["1", "new/2", "3", "newer/4"]):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(b"data")
+    watcher.process.send_signal(signal.SIGCONT)
+    watcher.wait_for(5)
+    assert [name for name, _ in contents(hub, group)] == names

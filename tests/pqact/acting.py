@@ -1,16 +1,20 @@
 """Driving the engine in the test's own process."""
 
 import os
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 
+from relay import Publisher
 from relay.demo.sandbox import wait_until
 from relay.pqact.engine import Engine
 from relay.pqact.setup import Setup
 from relay.product import Product
 
 IDS = count(1)
+# It gives up after a minute, so that a failed test leaves nothing running.
+GATE = "for i in $(seq 3000); do if [ -e open ]; then break; fi; sleep 0.02; done"
 
 
 def made(name, data=b"", *, created=1709273220.25, late=False, attributes=None):
@@ -61,3 +65,28 @@ def content(path):
             return file.read()
     except FileNotFoundError:
         return b""
+
+
+def publish(site, contents, group="wx.text"):
+    with Publisher(site.directory) as publisher:
+        for name, data in contents.items():
+            publisher.send(group, name, data)
+
+
+def wait_to_outgrow(path, size):
+    wait_until(lambda: path.exists() and path.stat().st_size > size, f"{path.name} to grow", interval=0.001)
+
+
+def wait_for(path, expected):
+    if expected:
+        wait_to_outgrow(path, len(expected) - 1)
+    assert content(path) == expected
+
+
+def add_migration(path):
+    """Make a database look as a newer relay would leave it."""
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(
+            "insert into _sqlite_migrations (migration_set, name, applied_at) "
+            "select migration_set, 'later', applied_at from _sqlite_migrations limit 1"
+        )

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from relay.pqact.expiry import Expiry
+from relay.pqact.protection import OWN, Protection, wards_for
 from relay.pqact.scouring import scour
 from tests.pqact.acting import acted, finish, made, running, until, written
 
@@ -130,7 +131,14 @@ def test_scouring_follows_no_link_and_spares_state(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "data/link").symlink_to(tmp_path / "elsewhere")
-    assert scour([Expiry(str(tmp_path / "data"), 60)], time.time() + 99, [tmp_path / "data/state"]) == 1
+    assert (
+        scour(
+            [Expiry(str(tmp_path / "data"), 60)],
+            time.time() + 99,
+            Protection(wards_for(tmp_path / "data/state", OWN)),
+        )
+        == 1
+    )
     assert not (tmp_path / "data/x").exists()
 
 
@@ -150,9 +158,3 @@ def test_a_rule_does_not_expire_the_files_of_another(tmp_path):
     with running(tmp_path) as engine:
         until(engine, lambda: not (tmp_path / "data/text/20240301.txt").exists())
     assert set(written(tmp_path / "data")) == {"text/warnings/all.txt"}
-
-
-def test_a_name_cannot_reach_a_readers_state(tmp_path):
-    acted(tmp_path, "ANY\t(.*)\tFILE\t-overwrite \\1", made(".relay/state.db", b"x"))
-    assert not (tmp_path / "data/.relay").exists()
-    assert [path.read_bytes() for path in (tmp_path / "data").glob("*/state.db")] == [b"x"]

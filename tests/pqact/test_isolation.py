@@ -4,12 +4,22 @@ import pytest
 
 from relay import limits
 from relay.errors import RelayError
+from relay.pqact.backlog import Backlog
+from relay.pqact.engine import Engine
 from relay.pqact.journal import Journal
 from relay.pqact.setup import Setup
-from tests.pqact.acting import acted, content, finish, made, running, until, written
-
-# It gives up after a minute, so that a failed test leaves nothing running.
-GATE = "for i in $(seq 3000); do if [ -e open ]; then break; fi; sleep 0.02; done"
+from tests.pqact.acting import (
+    GATE,
+    acted,
+    add_migration,
+    content,
+    finish,
+    made,
+    running,
+    until,
+    wait_for,
+    written,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -137,3 +147,77 @@ def test_recovery_cuts_off_an_unfinished_batch(tmp_path, cut):
         journal.close(cursor_saved=False)
         assert (file.read_bytes(), journal.filed) == (expected, {"first"})
         file.write_bytes(b"donehalf")
+
+
+@pytest.mark.parametrize("options", ["", "-close"])
+def test_a_clean_stop_does_not_cut_the_product_that_a_decoder_has_begun(tmp_path, options):
+    rule = f'ANY\t.\tPIPE\t{options} sh -c "head -c 1 >>out; {GATE}; cat >>out"'
+    first, out = os.urandom(3 * limits.PIPE_BYTES), tmp_path / "data/out"
+    with running(tmp_path, rule) as engine:
+        engine.take([made("a", first), made("b", b"second")])
+        until(engine, lambda: content(out))
+    (tmp_path / "data/open").touch()
+    wait_for(out, first)
+    assert acted(tmp_path, None)["out"] == first + b"second"
+
+
+def test_decoders_that_linger_hold_up_only_their_own_rule(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_DECODERS", 0)
+    monkeypatch.setattr(limits, "ENDING_DECODERS", 1)
+    rules = f'ANY\t^a\tPIPE\tsh -c "cat >>slow; {GATE}"\nANY\t^b\tPIPE\t-close sh -c "cat >>quick"'
+    with running(tmp_path, rules) as engine:
+        engine.take([made("a", b"1")])
+        until(engine, lambda: engine.is_idle)
+        engine.take([made("a", b"2"), made("b", b"3")])
+        until(engine, lambda: content(tmp_path / "data/quick") and content(tmp_path / "data/slow"))
+        assert (content(tmp_path / "data/slow"), engine.status()["rules"][0]["waiting"]) == (b"1", 1)
+        (tmp_path / "data/open").touch()
+        finish(engine)
+    assert content(tmp_path / "data/slow") == b"12"
+
+
+def test_a_rules_problem_goes_once_it_succeeds(tmp_path):
+    with running(tmp_path, "ANY\t.\tFILE\tblock/out") as engine:
+        (tmp_path / "data/block").touch()
+        finish(engine, made("a", b"1"))
+        assert "Not a directory" in engine.status()["rules"][0]["problem"]
+        (tmp_path / "data/block").unlink()
+        finish(engine, made("b", b"2"))
+        assert engine.status()["rules"][0]["problem"] is None
+
+
+def test_the_status_is_printable_whatever_the_rules_are_called(tmp_path):
+    (odd := tmp_path / "\x1b[2J\udcff").mkdir()
+    acted(odd, "ANY\t.\tNOOP")
+    with running(odd, "ANY\t(\x07\tNOOP") as engine:
+        status = engine.status()
+    assert all(
+        "[2J" in text and text.isprintable() for text in (status["rules"][0]["file"], *status["errors"])
+    )
+    assert status["errors"]
+
+
+def test_a_backlog_from_a_newer_relay_is_left_alone(tmp_path):
+    acted(tmp_path, "ANY\t.\tNOOP")
+    add_migration(path := tmp_path / "state/actions.db")
+    before = path.read_bytes()
+    with pytest.raises(RelayError, match="newer relay"):
+        Backlog(path.parent)
+    assert path.read_bytes() == before
+
+
+def test_an_append_from_the_backlog_is_not_repeated_after_a_crash(tmp_path, monkeypatch):
+    def crash():
+        raise MemoryError
+
+    monkeypatch.setattr(limits, "RETRY_PAUSES", (0.001,) * 1000)
+    (tmp_path / "pqact.conf").write_text("ANY\t.\tFILE\tblock/out")
+    setup = Setup.of((tmp_path / "pqact.conf",), tmp_path / "data")
+    with pytest.raises(MemoryError), Engine(setup, tmp_path / "state") as engine:
+        (tmp_path / "data/block").touch()
+        engine.take([made("a", b"1")])
+        engine.act()
+        (tmp_path / "data/block").unlink()
+        monkeypatch.setattr(engine.backlog, "commit", lambda: engine.is_idle and crash())
+        until(engine, lambda: False)
+    assert written(tmp_path / "data") == acted(tmp_path, None) == {"block/out": b"1"}

@@ -1,6 +1,7 @@
 """The same rules and products through the engine and through LDM's own pqact."""
 
 import csv
+import re
 import subprocess
 import time
 from itertools import combinations
@@ -9,7 +10,11 @@ import pytest
 
 from benchmarks import actions, ldm
 from relay.demo.sandbox import wait_until
+from relay.pqact.entries import split_fields
+from relay.pqact.rules import Action
+from relay.pqact.ruleset import RuleSet
 from relay.subscriptions.feedtypes import parse_feedtype
+from relay.subscriptions.glibc import Regex
 from tests.pqact.acting import acted, made, written
 
 pytestmark = pytest.mark.skipif(not ldm.installation(), reason="LDMHOME does not lead to a real LDM")
@@ -42,7 +47,7 @@ def samples(shared):
     ]
 
 
-def compare(tmp_path, rules, samples):
+def both(tmp_path, rules, samples):
     products = [
         made(each.name, data, created=each.created, attributes=each.attributes()) for each, data in samples
     ]
@@ -52,7 +57,11 @@ def compare(tmp_path, rules, samples):
     with actions.ldm_pqact(tmp_path, rules, samples, size, 2 * len(samples), data) as command:
         # Its decoders hold the output open, so this waits for them too.
         subprocess.run(command, check=True, capture_output=True, process_group=0)
-    theirs = wait_until(lambda: written(data), "LDM's files")
+    return ours, wait_until(lambda: written(data), "LDM's files")
+
+
+def compare(tmp_path, rules, samples):
+    ours, theirs = both(tmp_path, rules, samples)
     assert sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path)) == []
     return ours
 
@@ -86,3 +95,20 @@ def test_real_rules(tmp_path, shared, samples):
     records = sorted((shared / "ldm/sites/Unidata-gempak/ldm/etc/templates").glob("*.expected.jsonl"))
     files = [path.with_name(path.name.removesuffix(".expected.jsonl")) for path in records]
     assert len(compare(tmp_path, actions.harmless(files, [header for header, _ in samples]), samples)) > 20
+
+
+def test_real_pipe_rules(tmp_path, shared, samples):
+    """Each decoder gives way to a script that notes its arguments and a hash of its input."""
+    (script := tmp_path / "decoder").write_text('#!/bin/sh\necho "$* $(md5sum)" >>decoded\n')
+    script.chmod(0o755)
+    records = sorted((shared / "ldm/sites").glob("**/*.expected.jsonl"))
+    files = [path.with_name(path.name.removesuffix(".expected.jsonl")) for path in records]
+    texts = (rule.text for file in files for rule in RuleSet.load(file).rules if rule.action is Action.PIPE)
+    lines = []
+    for number, fields in enumerate(map(split_fields, dict.fromkeys(texts))):
+        options, command = re.fullmatch(r"((?:-\S+\s+)*)(.*)", fields.arguments).groups()
+        pattern = "^[^_]" if Regex(fields.pattern).search(b"_BEGIN_") else fields.pattern  # LDM's alone.
+        lines.append(f"{fields.selector}\t{pattern}\tPIPE\t{options}../decoder {number} {command}\n")
+    ours, theirs = (sorted(each["decoded"].splitlines()) for each in both(tmp_path, "".join(lines), samples))
+    assert ours == theirs
+    assert len({line.split()[0] for line in ours}) > 20

@@ -2,12 +2,11 @@
 
 import os
 import signal
-from random import Random
 
 from relay import Publisher
 from relay.demo.sandbox import wait_until
 from tests.cli.harness import relay, rows, wait_for_link
-from tests.pqact.acting import content, written
+from tests.pqact.acting import content, publish, wait_for, wait_to_outgrow, written
 
 
 def with_rules(site, rules):
@@ -18,22 +17,6 @@ def with_rules(site, rules):
 
 def worker(site):
     return site.status()["workers"]["actions"]
-
-
-def publish(site, contents, group="wx.text"):
-    with Publisher(site.directory) as publisher:
-        for name, data in contents.items():
-            publisher.send(group, name, data)
-
-
-def wait_to_outgrow(path, size):
-    wait_until(lambda: path.exists() and path.stat().st_size > size, f"{path.name} to grow", interval=0.001)
-
-
-def wait_for(path, expected):
-    if expected:
-        wait_to_outgrow(path, len(expected) - 1)
-    assert content(path) == expected
 
 
 def test_kill_9_skips_nothing_and_repeats_nothing_in_an_appended_file(sandbox):
@@ -100,7 +83,7 @@ def test_a_reader_runs_rules_once(hub, group, tmp_path):
     assert [rule["count"] for rule in rows("pqact", "status", "--reader", tmp_path)[0]["rules"]] == [3, 3]
 
 
-def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox):
+def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox, shared):
     source, east, west, campus = (sandbox.site(name) for name in ("source", "east", "west", "campus"))
     for site, peers in ((east, [source]), (west, [source]), (campus, [east, west])):
         site.join(source.invite(site.name), peers=peers)
@@ -108,16 +91,18 @@ def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox):
     sandbox.start()
     wait_for_link(campus, "east", "west")
     wait_for_link(source, "east", "west")
-    random = Random(0)
-    chunks = [random.randbytes(random.randrange(200, 400_000)) for _ in range(55)]
+    chunks = sorted((shared / "products/nexrad2/TORD_185").iterdir())
     with Publisher(source.directory) as publisher:
         for number, chunk in enumerate(chunks, 1):
-            publisher.publish("idd.nexrad2.klot", f"L2-BZIP2/KLOT/20260811225858/230/{number}/I/V06/0", chunk)
+            name = f"L2-BZIP2/TORD/20260811225858/185/{number}/{chunk.name[-1]}/V08/0"
+            publisher.publish("idd.nexrad2.tord", name, chunk.read_bytes())
             if number == 25:
                 wait_until(campus.count, "a first chunk")
                 supplied = {peer["name"]: peer["bytes_received"] for peer in campus.status()["peers"]}
                 max(east, west, key=lambda site: supplied.get(site.name, 0)).stop(signal.SIGKILL)
-    wait_for(data / "craft/KLOT/KLOT_20260811225858", b"".join(chunks))
+    volume = b"".join(chunk.read_bytes() for chunk in chunks)
+    assert volume.startswith(b"AR2V") and chunks[-1].name.endswith("-049-E")
+    wait_for(data / "craft/TORD/TORD_20260811225858", volume)
     assert len(written(data)) == 1
 
 
