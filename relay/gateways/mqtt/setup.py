@@ -37,6 +37,7 @@ _BROKER_EXAMPLES = {
     "send": '"wx.*,!wx.radar.*"',
     "receive": '"sensors.*"',
     "retain": "true",
+    "birth": "true",
     "max_size": '"32MB"',
     "sparkplug": '"plant"',
     "sparkplug_groups": '["Boilers"]',
@@ -85,6 +86,7 @@ class Broker:
     send_text: str | None
     receive: Patterns | None
     retain: bool
+    birth: bool
     max_bytes: int
     sparkplug: Sparkplug | None
     datasets: tuple[wis2.Dataset, ...]
@@ -110,6 +112,7 @@ class _BrokerFields(Fields):
     send: str | None = None
     receive: str | None = None
     retain: bool = True
+    birth: bool | None = None
     max_size: str | int = limits.MQTT_PAYLOAD_BYTES
     sparkplug: str | None = None
     sparkplug_groups: list[str] = []
@@ -176,6 +179,7 @@ def _broker(directory: Path, nested: _Tables, table: Table) -> Broker:
         send.text if send else None,
         parsed("receive", parse_patterns, fields.receive) if fields.receive else None,
         fields.retain,
+        bool(fields.send or fields.receive) if fields.birth is None else fields.birth,
         parsed("max_size", _payload_size, fields.max_size),
         _sparkplug(fields),
         nested.each("brokers.wis2_send", fields.wis2_send, wis2.dataset),
@@ -204,7 +208,8 @@ def _login(fields: _BrokerFields, directory: Path) -> Login:
     username, password = fields.username or username, fields.password or password
     if password and not username:
         raise Mistake("url", "The password has no user. Add username.")
-    return Login(host, port, tls, username, password, client_id=fields.client_id, **files)
+    client_id = parsed("client_id", topics.checked_level, fields.client_id) if fields.client_id else None
+    return Login(host, port, tls, username, password, client_id=client_id, **files)
 
 
 def _url(text: str) -> tuple[str, int, bool, str | None, str | None]:

@@ -102,9 +102,7 @@ def matches(topic_filter: str, topic: str) -> bool:
 
 def checked(topic: str) -> str:
     if not 0 < len(topic) <= _TYPED_LENGTH or re.search(f"^[$]|[+#{_FORBIDDEN}]", topic):
-        raise RelayError(
-            f"'{printable(topic[:200])}' cannot be part of a topic. Join words with /, and leave out + # and $."
-        )
+        raise RelayError(f"'{printable(topic[:200])}' cannot be part of a topic. Leave out + # and $.")
     return topic
 
 

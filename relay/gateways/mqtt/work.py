@@ -1,0 +1,66 @@
+"""The MQTT worker: a thread for each broker."""
+
+import sqlite3
+import threading
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+
+from relay.errors import RelayError
+from relay.gateways.mqtt import limits, setup
+from relay.gateways.mqtt.bridge import Bridge
+from relay.gateways.mqtt.standing import Standing
+from relay.local.worker import Worker
+
+_STATUS_INTERVAL = 0.1
+
+
+class _Runner:
+    def __init__(self, worker: Worker, broker: setup.Broker, threads: ThreadPoolExecutor) -> None:
+        self.standing = Standing(broker, worker.tally.report)
+        self.stopping = threading.Event()
+        self.ended: Future[None] = threads.submit(self._run, worker, broker)
+
+    def _run(self, worker: Worker, broker: setup.Broker) -> None:
+        """One bridge's trouble with the disk does not stop the others."""
+        while not self.stopping.is_set():
+            try:
+                with ExitStack() as stack:
+                    Bridge(worker, broker, self.standing, stack).run(self.stopping.is_set)
+            except (RelayError, OSError) as error:
+                self.standing.fall("down", str(error))
+            except sqlite3.DatabaseError as error:
+                fix = "Free some disk space or, if the file is damaged, delete it."
+                self.standing.fall("down", f"mqtt/{broker.name}.db cannot be used: {error}. {fix}")
+            self.stopping.wait(limits.MQTT_RETRY)
+
+
+def work(worker: Worker) -> None:
+    runners: dict[setup.Broker, _Runner] = {}
+    with ThreadPoolExecutor(limits.MQTT_BROKERS) as threads:
+        try:
+            while not worker.stopping:
+                if worker.take_reload() or not runners:
+                    brokers = setup.parse(worker.table, worker.site.directory)
+                    _stop([runners.pop(each) for each in list(runners) if each not in brokers])
+                    runners = {each: runners.get(each) or _Runner(worker, each, threads) for each in brokers}
+                _show(worker, runners.values())
+                worker.wait(None, _STATUS_INTERVAL)
+        finally:
+            _stop(runners.values())
+
+
+def _show(worker: Worker, runners: Collection[_Runner]) -> None:
+    for runner in runners:
+        if runner.ended.done():
+            runner.ended.result()
+    problems = [problem for runner in runners for problem in runner.standing.problems]
+    worker.publish({"peers": [runner.standing.peer for runner in runners], "problems": problems})
+
+
+def _stop(runners: Collection[_Runner]) -> None:
+    for runner in runners:
+        runner.stopping.set()
+        runner.standing.wake()
+    for runner in runners:
+        runner.ended.result()
