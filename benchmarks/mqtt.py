@@ -42,11 +42,13 @@ def _broker(directory: Path) -> Iterator[tuple[Testbed, int]]:
         lines = [f"user {getpass.getuser()}", f"listener {port} 127.0.0.1", "allow_anonymous true"]
         lines += ["max_queued_messages 0", "set_tcp_nodelay true", "log_dest none", ""]
         (config := sandbox.directory / "mosquitto.conf").write_text("\n".join(lines))
-        with subprocess.Popen([program, "-c", config]) as broker:
+        with subprocess.Popen([program, "-c", config], stderr=subprocess.DEVNULL) as broker:
             try:
                 wait_until(lambda: _listens(port), "mosquitto to start")
                 yield sandbox, port
             finally:
+                for site in sandbox.sites:
+                    site.stop()
                 broker.kill()
 
 
@@ -66,7 +68,8 @@ def _client(port: int, protocol: MQTTProtocolVersion, name: str = "") -> Client:
     else:
         client = Client(CallbackAPIVersion.VERSION2, name, clean_session=not name)
         client.connect("127.0.0.1", port)
-    assert isinstance(opened := client.socket(), socket.socket)
+    opened = client.socket()
+    assert isinstance(opened, socket.socket)
     opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     while not client.is_connected():
         client.loop()

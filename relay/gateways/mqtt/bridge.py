@@ -89,6 +89,7 @@ class Bridge:
         safe = self._inflow.advance(self._save)
         if self._connection:
             self._connection.acknowledge(safe)
+            self._connection.write()
         self._downloads.advance()
         if self._connection and self._connection.problem:
             self._lose(self._connection)
@@ -100,7 +101,8 @@ class Bridge:
             self._wait(waits)
 
     def _converse(self, connection: Connection, *, taking: bool) -> list[tuple[int | None, float]]:
-        more = connection.exchange(reading=not self._inflow.is_full)
+        if not self._inflow.is_full:
+            connection.read()
         if not connection.accepted:
             return []
         if self._requests is None:
@@ -113,7 +115,7 @@ class Bridge:
             connection.publish(self._host.requests.pop(), qos=0)
         self._outflow.settle(connection)
         is_ready = self._is_greeted(connection, self._requests) and taking and not connection.problem
-        return (self._outflow.send(connection) if is_ready else []) + [(None, 0.0)] * more
+        return self._outflow.send(connection) if is_ready else []
 
     @property
     def _filters(self) -> list[str]:
@@ -207,6 +209,8 @@ class Bridge:
             events = (
                 select.POLLIN * (not self._inflow.is_full) | select.POLLOUT * self._connection.wants_write
             )
+            if self._connection.has_unread and not self._inflow.is_full:
+                timeout = 0.0
             if events:
                 waiter.register(descriptor, events)
         self._standing.wait(waiter, timeout)

@@ -5,11 +5,10 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from paho.mqtt import MQTTException
 from paho.mqtt.client import Client, ConnectFlags, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -17,16 +16,15 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from relay.errors import RelayError
 from relay.gateways.mqtt import limits
+from relay.gateways.mqtt.client import BulkClient
 from relay.gateways.mqtt.marks import MarkProperty
 from relay.gateways.mqtt.setup import Login
 
 ONLINE, OFFLINE = b"online", b"offline"
 
 _HEADER_BYTES = 16
-_PACKETS_AT_ONCE = 256
-_WITH_WILL = 0x04
+_READS_AT_ONCE = 256
 _NOT_AUTHORIZED = 0x87
-_TOO_LARGE = 0x95
 _FIXES = {
     0x84: "The bridge needs a broker with MQTT 5.",
     0x85: "Set a client_id that the broker accepts.",
@@ -48,17 +46,6 @@ class Letter(NamedTuple):
         return len(self.topic.encode()) + len(self.payload) + len(self.mark) + 2 * _HEADER_BYTES
 
 
-class _Client(Client):
-    """Mosquitto answers "too large" where MQTT has no such answer, and paho would hang up on that."""
-
-    def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
-        packet = self._in_packet["packet"]
-        if len(packet) > 2 and packet[2] == _TOO_LARGE:
-            code = ReasonCode(PacketTypes.DISCONNECT, identifier=_TOO_LARGE)
-            return self._do_on_publish(int.from_bytes(packet[:2]), code, MarkProperty(b""))
-        return super()._handle_pubackcomp(cmd)
-
-
 class Connection:
     def __init__(self, login: Login, client_id: str, will: str | None, wake: Callable[[], None]) -> None:
         self.messages: list[MQTTMessage] = []
@@ -76,9 +63,7 @@ class Connection:
         self._socket: socket.socket | None = None
         self._closed = False
         self._deadline = time.monotonic() + 2 * limits.MQTT_CONNECT_WAIT
-        self._client = client = _Client(
-            CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=True
-        )
+        self._client = client = BulkClient(client_id)
         client.connect_timeout = limits.MQTT_CONNECT_WAIT
         client.max_inflight_messages = 0  # The caller keeps within `window`.
         client.max_queued_messages = 2 * limits.MQTT_UNACKNOWLEDGED
@@ -153,37 +138,42 @@ class Connection:
 
     @property
     def wants_write(self) -> bool:
-        return self._client.want_write()
+        return bool(self._client.unsent)
 
-    def exchange(self, *, reading: bool) -> bool:
-        """Write and read what can be without waiting. Say whether there may be more to read already."""
-        if not self.accepted and time.monotonic() > self._deadline:
-            self._fail("It does not answer. Check that the url's port is the broker's.")
-        if self.descriptor is None:
-            return False
+    @property
+    def has_unread(self) -> bool:
+        """Whether there may be more to read, which its descriptor would not show."""
+        return not self._client.is_drained
+
+    def read(self) -> None:
+        """Take what has come, up to a fair share."""
+        size = 0
         try:
-            self._client.loop_write()
-            more = reading and self._read()
-            self._client.loop_misc()
+            for _ in range(_READS_AT_ONCE):
+                count = len(self.messages)
+                if self.descriptor is None:
+                    return
+                self._client.loop_read()
+                size += len(self.messages) > count and len(self.messages[-1].payload)
+                if self._client.is_drained or size > limits.MQTT_READ_BYTES:
+                    return
         except (MQTTException, ValueError, LookupError) as error:
             self._fail(f"It sent something that is not MQTT 5: {error}. Check the url's port.")
-            return False
-        return more
 
-    def _read(self) -> bool:
-        size = 0
-        for _ in range(_PACKETS_AT_ONCE):
-            count = len(self.messages)
-            self._client.loop_read()
-            if len(self.messages) == count:
-                return (
-                    isinstance(self._socket, ssl.SSLSocket)
-                    and not self.problem
-                    and self._socket.pending() > 0
-                )
-            if (size := size + len(self.messages[-1].payload)) > limits.MQTT_READ_BYTES:
-                break
-        return True
+    def write(self) -> None:
+        """Send what the socket takes without waiting, and keep the connection alive."""
+        now = time.monotonic()
+        if not self.accepted and now > self._deadline:
+            self._fail("It does not answer. Check that the url's port is the broker's.")
+        # On a thin link, a ping would wait behind a large message until it timed out.
+        if self.descriptor is not None and now > self._client.straining_at + limits.MQTT_KEEPALIVE:
+            self._client.loop_misc()
+        if self.descriptor is not None:
+            self._client.loop_write()
+            try:
+                self._client.flush()
+            except OSError:
+                self._client.unsent.clear()  # Reading finds the end, after any last words.
 
     def publish(self, letter: Letter, qos: int = 1) -> int:
         mark = MarkProperty(letter.mark) if letter.mark else None
@@ -204,9 +194,9 @@ class Connection:
             self._client.ack(mid, 1)
 
     def close(self) -> None:
+        """The broker publishes the will, since it is not told to discard it."""
         self._closed = True
-        if self.descriptor is not None:
-            self._client.disconnect(ReasonCode(PacketTypes.DISCONNECT, identifier=_WITH_WILL))
+        self.write()
         if self._socket:
             self._socket.close()
 

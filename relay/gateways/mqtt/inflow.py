@@ -6,13 +6,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relay.errors import Reason, RelayError
 from relay.gateways.mqtt import limits
+from relay.local.batches import Batch
 from relay.local.directory import Site
 from relay.local.inlet import Inlet, Receipt
-from relay.product import Attributes
+from relay.product import Attributes, keyed_id
 from relay.reports import Report
 
 
@@ -22,7 +23,20 @@ class Arrival(NamedTuple):
     data: bytes
     created: float | None = None
     attributes: Attributes | None = None
-    key: bytes | None = None
+    id: bytes | None = None
+    """If another site has given it one, or its name and content do not tell it apart."""
+
+
+class _Inlet(Inlet):
+    """Takes a key as the id itself, so that a copy from a broker and one from a peer are one product."""
+
+    def __init__(self, site: Site, arrivals: list[Arrival], **options: Any) -> None:
+        super().__init__(site.directory, **options)
+        self._ids = {keyed_id(each.group.encode(), each.id): each.id for each in arrivals if each.id}
+
+    def _dispatch(self, batch: Batch) -> None:
+        batch._keyed_ids = {row: self._ids[keyed] for row, keyed in batch._keyed_ids.items()}
+        super()._dispatch(batch)
 
 
 def final_reason(error: RelayError) -> Reason | None:
@@ -109,7 +123,7 @@ class Inflow:
         self.problem = None
 
     def _publish(self, arrivals: list[Arrival], on_receipt: Callable[[Receipt], None] | None) -> None:
-        with Inlet(self._site.directory, network=self._network, on_receipt=on_receipt) as inlet:
+        with _Inlet(self._site, arrivals, network=self._network, on_receipt=on_receipt) as inlet:
             for group, name, data, created, attributes, key in arrivals:
                 inlet.send(group, name, data, created=created, key=key, attributes=attributes)
 

@@ -70,7 +70,7 @@ class Mirror:
         if len(trail := f"{mark.via} {self._tag}") > ATTRIBUTE_LENGTH:
             raise Refusal(Reason.OVER_LIMIT, "it has crossed too many brokers")
         attributes = dict(islice(mark.attributes.items(), ATTRIBUTES - 1)) | {marks.TRAIL: trail}
-        return [Arrival(*place, bytes(message.payload), mark.created, attributes)]
+        return [Arrival(*place, bytes(message.payload), mark.created, attributes, bytes.fromhex(mark.id))]
 
     def maintain(self) -> None:
         if self._known:

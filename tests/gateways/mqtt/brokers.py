@@ -35,7 +35,11 @@ class Mosquitto:
         self.process = None
         self._probes = []
         start = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", "allow_anonymous true"]
-        start += [f"persistence_location {self.directory}/", "max_queued_messages 0", "set_tcp_nodelay true"]
+        start += [
+            f"persistence_location {self.directory}/",
+            "max_queued_messages 9999",
+            "set_tcp_nodelay true",
+        ]
         start = [each for each in start if not any(line.split()[0] == each.split()[0] for line in lines)]
         (self.directory / "conf").write_text("\n".join([*start, *lines, ""]))
 

@@ -112,6 +112,14 @@ def test_two_linked_sites_on_one_broker_have_each_product_once(site, member, bro
     assert probe.seen().count((f"{stem}/sensor", b"1")) == 1
 
 
+def test_a_copy_keeps_the_id_that_its_publisher_gave_it(site, stranger, broker, group):
+    bridge(site, {"url": broker.url, "send": group})
+    bridge(stranger, {"url": broker.url, "receive": group})
+    publish(site, group, [("valve", b"on")], key=b"its own key")
+    [copy], [original] = await_products(stranger, group, 1), products(site, group)
+    assert (copy.id, copy.origin) == (original.id, "stranger")
+
+
 def test_a_ring_of_brokers_carries_a_message_round_once(site, stranger, broker, new_broker, group, stem):
     second = new_broker()
     for each in (site, stranger):

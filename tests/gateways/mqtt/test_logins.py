@@ -75,9 +75,7 @@ def log_in(client, pem):
 def test_what_the_brokers_access_list_refuses_is_named(site, new_broker, group, stem, tmp_path):
     (tmp_path / "acl").write_text(f"topic {stem}/open/#\ntopic echo/#\n")
     broker = new_broker(f"acl_file {tmp_path / 'acl'}")
-    table = {"url": broker.url, "send": f"{group}.*"}
-    assert "set birth = false" in bridge(site, table, state="refused")[0]["problem"]
-    bridge(site, table | {"birth": False})
+    bridge(site, {"url": broker.url, "send": f"{group}.*"})
     probe = broker.probe(f"{stem}/open/#")
     publish(site, f"{group}.closed", [("x", b"1")])
     publish(site, f"{group}.open", [("x", b"2")])
@@ -85,3 +83,4 @@ def test_what_the_brokers_access_list_refuses_is_named(site, new_broker, group, 
     wait_until(
         lambda: f"{stem}/closed/x" in worker(site)["refusals"].get("no-right", {}).get("detail", ""), "why"
     )
+    wait_until(lambda: "publish to relay/$bridges/" in str(worker(site)["problems"]), "the refused birth")

@@ -13,6 +13,7 @@ from relay.gateways.mqtt.inflow import Arrival
 from relay.gateways.mqtt.setup import Sparkplug
 from relay.gateways.mqtt.sparkplug import payloads
 from relay.gateways.mqtt.sparkplug.plant import Device, Metric, Node, Plant, Reading, Session
+from relay.product import keyed_id
 from relay.reports import Report
 
 NAMESPACE = "spBv1.0/"
@@ -110,7 +111,7 @@ class Host:
         aliases = {each.alias: payloads.text(each.name) for each in payload.metrics if each.HasField("alias")}
         self.plant.set_aliases(node, device, aliases)
         arrivals = self._data(node, device, payload, now, is_birth=True)
-        gone = device.metrics.keys() - {arrival.name for arrival in arrivals if not arrival.key}
+        gone = device.metrics.keys() - {arrival.name for arrival in arrivals if not arrival.id}
         return arrivals + self._stale(node, device, sorted(gone), now)
 
     def _data(
@@ -179,7 +180,8 @@ class Host:
         """What a node stored while it was away must not pass for its current state."""
         group = self._setup.group + _HISTORY + group.removeprefix(self._setup.group)
         data = msgspec.json.encode(reading)
-        return Arrival(group, name, data, moment, key=msgspec.json.encode([name, moment]) + data)
+        key = msgspec.json.encode([name, moment]) + data
+        return Arrival(group, name, data, moment, id=keyed_id(group.encode(), key))
 
 
 def _session_number(payload: Any) -> int | None:
