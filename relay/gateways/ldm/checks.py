@@ -8,7 +8,7 @@ from pathlib import Path
 
 from relay.errors import RelayError
 from relay.gateways.ldm.conf import Accept, Allow, Exec, Place, Request
-from relay.gateways.ldm.conf_execs import NEED_QUEUE, program_behind
+from relay.gateways.ldm.conf_execs import NEED_QUEUE
 from relay.gateways.ldm.conf_home import registry_file, search_path
 from relay.gateways.ldm.setup import Setup
 from relay.gateways.ldm.sorting import read_table
@@ -45,7 +45,7 @@ def _about_rules(setup: Setup) -> Iterator[Problem]:
 
 def _about_programs(setup: Setup) -> Iterator[Problem]:
     for entry in setup.execs.need_queue:
-        name = program_behind(entry)
+        name = entry.program
         yield entry.place.warning(
             f"{name} needs LDM's own queue file, so it is not started. {NEED_QUEUE[name]}"
         )

@@ -60,25 +60,27 @@ class Execs:
 
 def sort_execs(entries: list[Exec], home: Path, registry: Registry) -> Execs:
     execs = Execs()
-    for entry in entries:
+    for written in entries:
+        entry = _unwrapped(written)
         try:
             if entry.program == "pqact":
                 execs.pqacts.append(_pqact(entry, home, registry, execs.problems))
             elif entry.program == "rtstats":
                 execs.rtstats.append(_rtstats(entry))
-            elif program_behind(entry) in NEED_QUEUE:
+            elif entry.program in NEED_QUEUE:
                 execs.need_queue.append(entry)
             else:
-                execs.programs.append(entry)
+                execs.programs.append(written)
         except RelayError as error:
             execs.problems.append(entry.place.error(str(error)))
     return execs
 
 
-def program_behind(entry: Exec) -> str:
+def _unwrapped(entry: Exec) -> Exec:
     """LDM's `keep_running` only restarts the program that follows it."""
-    wrapped = entry.program == "keep_running" and len(entry.words) > 1
-    return Path(entry.words[1]).name if wrapped else entry.program
+    return (
+        Exec(entry.place, entry.words[1:]) if entry.program == "keep_running" and entry.words[1:] else entry
+    )
 
 
 def _flags(entry: Exec, letters: str) -> tuple[dict[str, str], list[str]]:

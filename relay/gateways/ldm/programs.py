@@ -18,7 +18,7 @@ import trio
 
 from relay.gateways.ldm import conf_limits as limits
 from relay.gateways.ldm.conf import Exec
-from relay.gateways.ldm.conf_execs import NEED_QUEUE, program_behind
+from relay.gateways.ldm.conf_execs import NEED_QUEUE
 from relay.gateways.ldm.setup import Setup, environment, tools_folder
 from relay.gateways.ldm.tools.links import link_tools
 from relay.reports import log
@@ -49,7 +49,7 @@ class Programs:
                 self._nursery.start_soon(self._running[key].run)
         self._left_out = [
             {"cause": f"{name} is not started: it needs LDM's own queue file.", "fix": NEED_QUEUE[name]}
-            for name in dict.fromkeys(map(program_behind, setup.execs.need_queue))
+            for name in dict.fromkeys(entry.program for entry in setup.execs.need_queue)
         ]
         for problem in self._left_out:
             log.warning("%s %s", problem["cause"], problem["fix"])
