@@ -152,7 +152,8 @@ def test_ldms_own_tools_say_the_same(site, tmp_path):
     if not (ldm := installation()):
         pytest.skip("LDMHOME does not lead to an LDM")
     (tmp_path / "etc").mkdir()
-    (tmp_path / "etc/registry.xml").write_text("<registry><hostname>ldm.invalid</hostname></registry>")
+    registry = "<registry><hostname>ldm.invalid</hostname><queue><path>q</path></queue></registry>"
+    (tmp_path / "etc/registry.xml").write_text(registry)
     options = {"env": os.environ | {"LDMHOME": str(tmp_path)}, "input": b"piped", "process_group": 0}
     subprocess.run([ldm / "bin/pqcreate", "-s1M", "-S100", "-q", tmp_path / "q"], check=True, **options)
     for name, *words in map(str.split, SCRIPT):
