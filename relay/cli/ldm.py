@@ -101,14 +101,13 @@ def pqinsert(
     Example:
       relay ldm pqinsert -v -f EXP -p 'campus tower 20270102' tower.csv
     """
-    from relay.gateways.ldm.sorting import scope_of
     from relay.gateways.ldm.tools.files import Files, Labels
-    from relay.gateways.ldm.tools.pqinsert import pqinsert
+    from relay.gateways.ldm.tools.pqinsert import Inserter
     from relay.reports import log
     from relay.site.publisher import Publisher
 
-    class FeedPublisher(Publisher):
-        _scope_of = staticmethod(scope_of)
+    class Anytime(Inserter, Publisher):
+        """It writes the queue itself while relayd is not running."""
 
     feedtype = _some_feed(feed)
     try:
@@ -118,7 +117,7 @@ def pqinsert(
         return _NO_QUEUE
     setup = _setup(site)
     files = Files(paths, Labels(feedtype, setup.hostname, sequence, identifier, signs_identifier))
-    return pqinsert(files, setup, FeedPublisher)
+    return Anytime(setup).insert(files)
 
 
 @ldm.command(cls=_Tool)

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -42,21 +41,24 @@ class Files:
         self._labels = labels
 
     def __iter__(self) -> Iterator[tuple[Info, bytes | BinaryIO]]:
-        """A large product is an open file, which is closed when the next is asked for."""
+        """A large product is an open file, which the caller must close."""
         for count, path in enumerate(self._paths or [None]):
-            sequence = (self._labels.first_sequence + count) & 0xFFFFFFFF
             try:
-                identifier = self._identifier(path, sequence)
-                body = load(sys.stdin.buffer if path is None else Path(path))
-                with nullcontext() if isinstance(body, bytes) else body:
-                    if not (size := len(body) if isinstance(body, bytes) else body.seek(0, os.SEEK_END)):
-                        raise RelayError("It is empty. Check what made it.")
-                    check_size(size)
-                    yield self._info(identifier, sequence, body, size), body
+                yield self._read(path, (self._labels.first_sequence + count) & 0xFFFFFFFF)
             except (OSError, RelayError) as error:
                 self.failed = True
                 cause = f"{error.strerror}." if isinstance(error, OSError) else error
                 log.error("Skipped %s: %s", "standard input" if path is None else path, cause)
+
+    def _read(self, path: str | None, sequence: int) -> tuple[Info, bytes | BinaryIO]:
+        labels, identifier = self._labels, self._identifier(path, sequence)
+        body = load(sys.stdin.buffer if path is None else Path(path))
+        if not (size := len(body) if isinstance(body, bytes) else body.seek(0, os.SEEK_END)):
+            raise RelayError("It is empty. Check what made it.")
+        check_size(size)
+        signature = _signature_for(identifier if labels.signs_identifier else body)
+        origin = encode_name(labels.origin)
+        return Info(time.time(), signature, origin, labels.feedtype, sequence, identifier, size), body
 
     def _identifier(self, path: str | None, sequence: int) -> bytes:
         if (text := self._labels.identifier) is None:
@@ -67,15 +69,8 @@ class Files:
             raise RelayError(f"Its identifier is over {limits.LDM_IDENTIFIER_BYTES} bytes. Shorten it.")
         return identifier
 
-    def _info(self, identifier: bytes, sequence: int, body: bytes | BinaryIO, size: int) -> Info:
-        labels = self._labels
-        signature = signature_for(identifier if labels.signs_identifier else body)
-        return Info(
-            time.time(), signature, encode_name(labels.origin), labels.feedtype, sequence, identifier, size
-        )
 
-
-def signature_for(body: bytes | BinaryIO) -> bytes:
+def _signature_for(body: bytes | BinaryIO) -> bytes:
     if isinstance(body, bytes):
         return _md5(body).digest()
     hasher = _md5()

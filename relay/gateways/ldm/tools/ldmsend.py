@@ -1,6 +1,7 @@
 """`ldmsend`: hand files to an LDM or a gateway that ACCEPTs them."""
 
 import time
+from contextlib import nullcontext
 
 from relay.errors import RelayError
 from relay.gateways.ldm.client import delivering
@@ -17,7 +18,9 @@ def ldmsend(host: str, port: int, feedtype: int, files: Files) -> int:
         with delivering(host, port, ProductClass((Spec(feedtype),), int(time.time()))) as delivery:
             for info, body in files:
                 name = decode_name(info.identifier)
-                if delivery.send(info, pieces(body)):
+                with nullcontext() if isinstance(body, bytes) else body:
+                    wanted = delivery.send(info, pieces(body))
+                if wanted:
                     log.info("Sending %s, %d bytes", name, info.size)
                 else:
                     log.warning("%s doesn't want %s", host, name)

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from relay.consumer import Products
 from relay.errors import RelayError
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.headers import info_of
 from relay.gateways.ldm.tools.logbook import NOTE, is_verbose, log_product
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
@@ -20,9 +20,6 @@ from relay.reports import log
 from relay.subscriptions.feedtypes import (
     ANY,
     SIGNATURE_KEY,
-    feedtype_of,
-    origin_of,
-    sequence_of,
     signature_of,
 )
 from relay.subscriptions.glibc import Regex
@@ -78,7 +75,7 @@ def _chosen(site: Site, choice: Choice) -> Iterator[Product]:
             if (
                 product.created >= made_since
                 and not product.on_demand
-                and (feedtypes == ANY or feedtype_of(product) & feedtypes)
+                and (feedtypes == ANY or info_of(product).feedtype & feedtypes)
                 and (search is None or search(encode_name(product.name)))
             ):
                 yield product
@@ -99,15 +96,3 @@ def _write(product: Product, output: BinaryIO | None, checks_md5: bool) -> None:
             output.write(chunk)
     if hasher and SIGNATURE_KEY in product.attributes and hasher.digest() != signature_of(product):
         log.error("signature mismatch: %s != %s", signature_of(product).hex(), hasher.hexdigest())
-
-
-def info_of(product: Product) -> Info:
-    return Info(
-        product.created,
-        signature_of(product),
-        encode_name(origin_of(product)),
-        feedtype_of(product),
-        sequence_of(product),
-        encode_name(product.name),
-        product.size,
-    )

@@ -1,50 +1,47 @@
 """`pqinsert`: publish files as LDM products."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
-from pathlib import Path
 
+from relay.gateways.ldm.headers import attributes_of
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.setup import Setup
+from relay.gateways.ldm.sorting import scope_of
 from relay.gateways.ldm.tools.files import BAD_FILE, Files
 from relay.gateways.ldm.tools.logbook import describe, log_product
 from relay.local.inlet import Inlet, Receipt
-from relay.product import Attributes, decode_name
+from relay.product import decode_name
 from relay.reports import log
-from relay.subscriptions.feedtypes import FEEDTYPE_KEY, ORIGIN_KEY, SEQUENCE_KEY, SIGNATURE_KEY
+from relay.subscriptions.feedtypes import ORIGIN_KEY
 
 _DUPLICATE = 4
 
 
-def pqinsert(files: Files, setup: Setup, open_inlet: Callable[..., Inlet]) -> int:
-    """Returns once all is on disk. A file that was left out outweighs a duplicate, which scripts excuse."""
-    waiting: defaultdict[str, deque[Info]] = defaultdict(deque)
+class Inserter(Inlet):
+    """Its products have the ids that they would get from an LDM, so the two collapse into one."""
 
-    def acknowledged(receipt: Receipt) -> None:
-        info = waiting[receipt.group].popleft()
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(network=setup.network, on_receipt=self._log_receipt)
+        self._sorter = setup.sorter
+        self._unacknowledged: defaultdict[str, deque[Info]] = defaultdict(deque)
+
+    def insert(self, files: Files) -> int:
+        """The exit status, once all is on disk. A bad file outweighs a duplicate, which scripts excuse."""
+        with self:
+            for info, body in files:
+                group = self._sorter.group(info.feedtype, info.identifier)
+                self._unacknowledged[group].append(info)
+                attributes = {**attributes_of(info, b""), ORIGIN_KEY: decode_name(info.origin)}
+                self._add(
+                    group, decode_name(info.identifier), body, (info.created, info.signature, attributes)
+                )
+        return BAD_FILE if files.failed else _DUPLICATE if self.duplicates else 0
+
+    def _scope_of(self, group: str) -> str:
+        return scope_of(group)
+
+    def _log_receipt(self, receipt: Receipt) -> None:
+        info = self._unacknowledged[receipt.group].popleft()
         if receipt.duplicate:
             log.error("Product already in queue: %s", describe(info, with_signature=True))
         else:
             log_product(info)
-
-    sorter = setup.sorter
-    with open_inlet(network=setup.network, on_receipt=acknowledged) as inlet:
-        for info, body in files:
-            group = sorter.group(info.feedtype, info.identifier)
-            waiting[group].append(info)
-            content = body if isinstance(body, bytes) else Path(f"/proc/self/fd/{body.fileno()}")
-            attributes: Attributes = {
-                FEEDTYPE_KEY: info.feedtype,
-                SEQUENCE_KEY: info.sequence,
-                SIGNATURE_KEY: info.signature.hex(),
-                ORIGIN_KEY: decode_name(info.origin),
-            }
-            inlet.send(
-                group,
-                decode_name(info.identifier),
-                content,
-                created=info.created,
-                key=info.signature,
-                attributes=attributes,
-            )
-    return BAD_FILE if files.failed else _DUPLICATE if inlet.duplicates else 0
