@@ -31,9 +31,8 @@ class Inserter(Inlet):
                 group = self._sorter.group(info.feedtype, info.identifier)
                 self._unacknowledged[group].append(info)
                 attributes = {**attributes_of(info, b""), ORIGIN_KEY: decode_name(info.origin)}
-                self._add(
-                    group, decode_name(info.identifier), body, (info.created, info.signature, attributes)
-                )
+                details = info.created, info.signature, attributes
+                self._add(group, decode_name(info.identifier), body, details)
         return BAD_FILE if files.failed else _DUPLICATE if self.duplicates else 0
 
     def _scope_of(self, group: str) -> str:
