@@ -27,17 +27,18 @@ class Rhythm(Struct, array_like=True, gc=False):
     def usual_pause(self, *, may_be_weather: bool) -> float | None:
         """None unless the group has flowed steadily for long enough to say.
 
-        An outbreak of storms can keep warnings coming for days, so those must be steady for two weeks.
+        An outbreak of storms can keep warnings coming for days, so those must have come daily for two weeks.
         """
         pauses, age = sorted(self.pauses.values()), self.last - self.first
-        if age < ((limits.QUIET_DAYS - 1) * DAY if may_be_weather else limits.QUIET_LEARNING):
+        if age < limits.QUIET_LEARNING or (may_be_weather and len(pauses) < limits.QUIET_DAYS):
             return None
         if len(pauses) > 3 and not may_be_weather:
             pauses.pop()  # One outage is not a habit.
         longest = pauses[-1]
         if longest * limits.QUIET_FACTOR <= limits.QUIET_LEAST:
             return longest
-        is_regular = len(pauses) > 2 and longest < 2 * median(pauses)
+        # A few rests of days can be alike by chance.
+        is_regular = len(pauses) > (2 if longest < 1.1 * DAY else 5) and longest < 2 * median(pauses)
         return longest if is_regular and age > 4 * longest else None
 
     def is_quiet(self, usual_pause: float, now: float) -> bool:
