@@ -20,14 +20,12 @@ _LEAST_SPAN = 5.0
 _SAMPLES = 4
 
 
-def latencies(created: Sequence[float], now: float) -> Histogram:
+def add_latencies(histogram: Histogram, created: Sequence[float], now: float) -> None:
     """Of a long bundle, a few products stand for the rest."""
     step = -(-len(created) // _SAMPLES)
-    histogram: Histogram = {}
     for moment in created[::step]:
-        bucket = round(4 * log2(max((now - moment) / _SHORTEST, 1)))
+        bucket = int(4 * log2((now - moment) / _SHORTEST) + 0.5) if now - moment > _SHORTEST else 0
         histogram[bucket] = histogram.get(bucket, 0) + step
-    return histogram
 
 
 def percentiles(*histograms: Histogram) -> Latency | None:

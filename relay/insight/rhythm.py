@@ -8,7 +8,7 @@ from statistics import median
 from msgspec import Struct
 
 from relay.insight import limits
-from relay.limits import DAY
+from relay.limits import DAY, HOUR
 
 
 class Rhythm(Struct, array_like=True, gc=False):
@@ -32,13 +32,14 @@ class Rhythm(Struct, array_like=True, gc=False):
         pauses, age = sorted(self.pauses.values()), self.last - self.first
         if age < limits.QUIET_LEARNING or (may_be_weather and len(pauses) < limits.QUIET_DAYS):
             return None
-        if len(pauses) > 3 and not may_be_weather:
+        if len(pauses) > 3 and not may_be_weather and pauses[-1] < 1.1 * DAY:
             pauses.pop()  # One outage is not a habit.
         longest = pauses[-1]
         if longest * limits.QUIET_FACTOR <= limits.QUIET_LEAST:
             return longest
-        # A few rests of days can be alike by chance.
-        is_regular = len(pauses) > (2 if longest < 1.1 * DAY else 5) and longest < 2 * median(pauses)
+        # A schedule repeats its rests closely. Weather does not.
+        likeness = 0.85 if longest > 2 * HOUR else 0.5
+        is_regular = len(pauses) > 2 and longest < 1.1 * DAY and median(pauses) > likeness * longest
         return longest if is_regular and age > 4 * longest else None
 
     def is_quiet(self, usual_pause: float, now: float) -> bool:

@@ -1,7 +1,8 @@
 """What has flowed through a site, by group. It is counted once for each bundle, and kept across restarts."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from msgspec import Struct, field
 
 from relay.files import replacing
 from relay.insight import limits
-from relay.insight.meters import Meter, Series, Window, latencies
+from relay.insight.meters import Histogram, Meter, Series, Window, add_latencies
 from relay.insight.rhythm import Rhythm
 from relay.insight.snapshot import Group
 from relay.limits import HOUR
@@ -27,6 +28,34 @@ _LEAST_WATCH = 10.0
 _WEATHER = re.compile(r"warn|watch|advis|alert|severe|tornado|tsunami|tropical|hurricane|lightning|quake")
 
 
+class Passing(Struct, gc=False):
+    """What is counted of a bundle. It has no bodies, so it can wait to be counted with others."""
+
+    network: bytes
+    group: str
+    received: float
+    sealed: float
+    names: list[bytes]
+    sizes: list[int]
+    created: list[float]
+    is_echo: bool
+    """It had come through another network."""
+
+    @classmethod
+    def of(cls, entry: Entry, received: float) -> "Passing":
+        bundle = entry.bundle
+        columns = bundle.columns
+        names, sizes, created = columns.names, columns.sizes, columns.created
+        if bundle.absent:
+            present = bundle.present
+            names = [names[index] for index in present]
+            sizes, created = [sizes[index] for index in present], [created[index] for index in present]
+        is_echo = len(entry.hidden) >= len(sizes)
+        return cls(
+            entry.network, bundle.group, received, bundle.header.sealed, names, sizes, created, is_echo
+        )
+
+
 class Tracked(Struct, array_like=True, gc=False):
     """One group of one network."""
 
@@ -39,7 +68,23 @@ class Tracked(Struct, array_like=True, gc=False):
     samples: list[bytes] = []
     sampled: float = 0.0
 
-    def add_to_hour(self, sealed: float, products: int, size: int) -> None:
+    def add(self, run: Sequence[Passing], uptime: float) -> tuple[int, int, Histogram]:
+        now, all_products, all_bytes = run[-1].received, 0, 0
+        histogram: Histogram = {}
+        for each in run:
+            products, size = len(each.sizes), sum(each.sizes)
+            all_products += products
+            all_bytes += size
+            add_latencies(histogram, each.created, each.received)
+            self._add_to_hour(each.sealed if each.sealed < now else now, products, size)
+        self.meter.add(now, all_products, all_bytes, histogram)
+        if self.rhythm.last != uptime:
+            self.rhythm.beat(uptime)
+        if len(self.samples) < limits.STATISTICS_SAMPLES or abs(now - self.sampled) > _SAMPLE_INTERVAL:
+            self._sample([name for each in run[-limits.STATISTICS_SAMPLES :] for name in each.names], now)
+        return all_products, all_bytes, histogram
+
+    def _add_to_hour(self, sealed: float, products: int, size: int) -> None:
         if totals := self.hours.get(hour := int(sealed // HOUR)):
             totals[0] += products
             totals[1] += size
@@ -50,7 +95,7 @@ class Tracked(Struct, array_like=True, gc=False):
         if sealed < self.first:
             self.first = sealed
 
-    def sample(self, names: list[bytes], now: float) -> None:
+    def _sample(self, names: list[bytes], now: float) -> None:
         newest = [name[: limits.STATISTICS_NAME_BYTES] for name in names[-limits.STATISTICS_SAMPLES :]]
         self.samples = list(dict.fromkeys(self.samples + newest))[-limits.STATISTICS_SAMPLES :]
         self.sampled = now
@@ -70,35 +115,28 @@ class Statistics(Struct):
     day: Series = field(default_factory=lambda: Series(300.0, 288, Window()))
     groups: dict[tuple[bytes, str], Tracked] = {}
 
-    def count(self, entry: Entry, now: float) -> None:
-        bundle = entry.bundle
-        columns = bundle.columns
-        names, sizes, created = columns.names, columns.sizes, columns.created
-        if bundle.absent:
-            if not (present := bundle.present):
-                return
-            names = [names[index] for index in present]
-            sizes, created = [sizes[index] for index in present], [created[index] for index in present]
-        products, size, histogram = len(names), sum(sizes), latencies(created, now)
-        group = self.groups.get((entry.network, bundle.group)) or self._track(entry, now)
-        group.meter.add(now, products, size, histogram)
-        group.add_to_hour(min(bundle.header.sealed, now), products, size)
-        if group.rhythm.last != self.uptime:
-            group.rhythm.beat(self.uptime)
-        if len(group.samples) < limits.STATISTICS_SAMPLES or abs(now - group.sampled) > _SAMPLE_INTERVAL:
-            group.sample(names, now)
-        if len(entry.hidden) < products:
-            self.total.add(now, products, size, histogram)
-            self.hour.add(now, products, size, histogram)
-            self.day.add(now, products, size, histogram)
+    def count(self, passings: Sequence[Passing]) -> None:
+        """They all came within a second or so."""
+        runs: defaultdict[tuple[bytes, str, bool], list[Passing]] = defaultdict(list)
+        for each in passings:
+            if each.sizes:
+                runs[each.network, each.group, each.is_echo].append(each)
+        total = Window()
+        for (network, name, is_echo), run in runs.items():
+            group = self.groups.get((network, name)) or self._track(network, name, run[0].received)
+            counts = group.add(run, self.uptime)
+            if not is_echo:
+                total.add(*counts)
+        for meter in (self.total, self.hour, self.day) if total.products else ():
+            meter.add(passings[-1].received, total.products, total.bytes, total.latencies)
 
-    def _track(self, entry: Entry, now: float) -> Tracked:
-        groups, name = self.groups, entry.bundle.group
+    def _track(self, network: bytes, name: str, now: float) -> Tracked:
+        groups = self.groups
         if len(groups) >= limits.STATISTICS_GROUPS:
             for key in nsmallest(len(groups) // 10 + 1, groups, key=lambda key: groups[key].rhythm.last):
                 del groups[key]
-        groups[entry.network, name] = Tracked(name, now, Rhythm(self.uptime, self.uptime))
-        return groups[entry.network, name]
+        groups[network, name] = Tracked(name, now, Rhythm(self.uptime, self.uptime))
+        return groups[network, name]
 
     def is_quiet(self, group: Tracked, *, urgent: bool) -> bool:
         if self.uptime - group.rhythm.last <= limits.QUIET_LEAST:

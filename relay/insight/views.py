@@ -12,7 +12,7 @@ from relay.archive.archive import Archive
 from relay.errors import RelayError
 from relay.insight import limits, snapshot
 from relay.insight.snapshot import Disk, Group, Member, Network, Point, Problem, Queue, Snapshot
-from relay.insight.statistics import Statistics, entries_between, load_statistics
+from relay.insight.statistics import Passing, Statistics, entries_between, load_statistics
 from relay.insight.verdict import judge
 from relay.local import control
 from relay.local.directory import Site
@@ -82,7 +82,7 @@ def _stored_statistics(site: Site) -> Statistics:
     statistics = load_statistics(site.directory, time.time())
     with closing(Log(site.directory)) as log:
         for record, entry in entries_between(log, statistics.position, log.ring.head):
-            statistics.count(entry, record.received)
+            statistics.count([Passing.of(entry, record.received)])
     return statistics
 
 

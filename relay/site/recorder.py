@@ -10,7 +10,7 @@ import trio
 from relay.codec.bundle import Bundle, Columns, ids_at
 from relay.errors import Reason, Refusal
 from relay.insight import limits
-from relay.insight.statistics import entries_between, load_statistics, save_statistics
+from relay.insight.statistics import Passing, entries_between, load_statistics, save_statistics
 from relay.insight.trail import DUPLICATE_INSERT, KEY_BYTES, Arrival, Departure, Trail
 from relay.local import control
 from relay.peer.context import Context
@@ -25,6 +25,9 @@ from relay.trust.passes import Pass
 
 _TICK = 1.0
 _TURN = 0.002
+_BUNDLE_WEIGHT = (
+    7  # In names. It keeps the pause for a block of small bundles to a fraction of a millisecond.
+)
 
 
 class Recorder(Witness):
@@ -35,22 +38,25 @@ class Recorder(Witness):
         self._arrivals = Trail(directory, Arrival)
         self._departures = Trail(directory, Departure)
         self._unwritten_names = 0
-        self.uncounted = range(min(self.statistics.position, queue.ring.head), queue.ring.head)
+        self._uncounted: list[Passing] = []
+        self.unnoted = range(min(self.statistics.position, queue.ring.head), queue.ring.head)
         """The positions of what came while no daemon was counting."""
 
     def arrived(self, entry: Entry) -> None:
         stream = self._queue.index.streams[entry.network][entry.key]
-        self._note(entry, stream.last, stream.touched)
+        self._uncounted.append(Passing.of(entry, stream.touched))
+        self._add(Arrival.of(entry, stream.last, stream.touched))
 
-    def _note(self, entry: Entry, position: int, received: float) -> None:
-        self.statistics.count(entry, received)
-        self._add(Arrival.of(entry, position, received))
+    def count(self) -> None:
+        """Bring the statistics up to date. Doing so for each bundle would add to its latency."""
+        passings, self._uncounted = self._uncounted, []
+        self.statistics.count(passings)
 
     def _add(self, arrival: Arrival) -> None:
         self._arrivals.unwritten.append(arrival)
-        self._unwritten_names += len(arrival.names)
+        self._unwritten_names += len(arrival.names) + _BUNDLE_WEIGHT
         if self._unwritten_names >= limits.TRAIL_BLOCK_NAMES:
-            self.write_trail()
+            self.flush()
 
     def sent(self, bundle: Bundle, peer: Pass) -> None:
         departure = Departure(bundle.seal[:KEY_BYTES], time.time(), peer.name)
@@ -58,7 +64,7 @@ class Recorder(Witness):
             departure.absent = list(bundle.absent)
         self._departures.unwritten.append(departure)
         if len(self._departures.unwritten) >= limits.TRAIL_BLOCK_NAMES:
-            self.write_trail()
+            self.flush()
 
     def refused(self, columns: Columns, sender: str, refusal: Refusal) -> None:
         self._add(
@@ -73,6 +79,7 @@ class Recorder(Witness):
         self._add(Arrival(time.time(), columns.group, names, ids, [sender], refusal=DUPLICATE_INSERT))
 
     def catalogue(self, context: Context) -> Iterator[Listed]:
+        self.count()
         now = time.time()
         for (network, name), tracked in list(self.statistics.groups.items()):
             if network == context.network.id:
@@ -83,7 +90,8 @@ class Recorder(Witness):
                 is_whole = publishes or bool(terms and terms.unfiltered)
                 yield Listed(name, *rates, group.watched, silence, is_whole, tracked.samples[::-1])
 
-    def write_trail(self) -> None:
+    def flush(self) -> None:
+        self.count()
         self._unwritten_names = 0
         room = min(max(self._queue.ring.capacity // 2, limits.TRAIL_SMALLEST), limits.TRAIL_LARGEST)
         try:
@@ -103,23 +111,24 @@ class Recorder(Witness):
             # Time spent frozen or suspended is no silence of any group's.
             self.statistics.uptime += min(now - ticked_at, 5 * _TICK)
             ticked_at = now
-            self.write_trail()
+            self.flush()
             if now > saved_at + limits.STATISTICS_SAVE_INTERVAL:
                 saved_at = now
                 self._report(await trio.to_thread.run_sync(self._save, self._encoded()))
 
     async def _catch_up(self) -> None:
         rest_at = time.monotonic() + _TURN
-        for record, entry in entries_between(self._queue.log, self.uncounted.start, self.uncounted.stop):
-            self._note(entry, record.position, record.received)
-            self.uncounted = range(record.end, self.uncounted.stop)
+        for record, entry in entries_between(self._queue.log, self.unnoted.start, self.unnoted.stop):
+            self.statistics.count([Passing.of(entry, record.received)])
+            self._add(Arrival.of(entry, record.position, record.received))
+            self.unnoted = range(record.end, self.unnoted.stop)
             if time.monotonic() > rest_at:
                 await trio.sleep(_TURN)
                 rest_at = time.monotonic() + _TURN
-        self.uncounted = range(0)
+        self.unnoted = range(0)
 
     def _encoded(self) -> bytes:
-        self.statistics.position = self.uncounted.start if self.uncounted else self._queue.ring.head
+        self.statistics.position = self.unnoted.start if self.unnoted else self._queue.ring.head
         return msgspec.msgpack.encode(self.statistics)
 
     def _save(self, encoded: bytes) -> OSError | None:
@@ -134,7 +143,7 @@ class Recorder(Witness):
             self._queue.report(Reason.DISK, f"cannot save the statistics: {error.strerror}", 1)
 
     def close(self) -> None:
-        self.write_trail()
+        self.flush()
         self._arrivals.close()
         self._departures.close()
         self._report(self._save(self._encoded()))

@@ -82,6 +82,7 @@ class Observer:
         return [self._nodes[own.network] for own in self._intake.credentials.active]
 
     def snapshot(self) -> Snapshot:
+        self._intake.recorder.count()
         queue = self._intake.queue
         found = bare_snapshot(self._site, self._intake.credentials.own.name, queue.log, self._archived())
         found.running, found.pid, found.started, found.listen = True, os.getpid(), self._started, self._listen
@@ -165,6 +166,7 @@ class Observer:
         }
         if name not in views:
             raise RelayError(f"This relayd has no view called {name}. Restart it, if it has been upgraded.")
+        self._intake.recorder.count()
         return views[name](**arguments)
 
     def _groups(self, start: int) -> list[Group]:
@@ -187,8 +189,8 @@ class Observer:
     def _trail(self) -> tuple[int, int]:
         """Bring the trail up to date, and say which positions of the queue it lacks."""
         recorder = self._intake.recorder
-        recorder.write_trail()
-        return recorder.uncounted.start, recorder.uncounted.stop
+        recorder.flush()
+        return recorder.unnoted.start, recorder.unnoted.stop
 
     def _takers(self, network: bytes, group: str, product: bytes, position: int) -> dict[str, bool]:
         """The peers that want a product, each with whether it has confirmed having all up to there."""
