@@ -160,10 +160,10 @@ def _newsfeeds(feeds: Mapping[str, str]) -> str:
 
 def _innfeed(feeds: Mapping[str, str], password: str, streaming: bool) -> str:
     text = _INNFEED + f"streaming: {str(streaming).lower()}\n"
-    text += f"username: relay\npassword: {password}\n" * bool(password)
+    login = f" username: relay\n password: {password}\n" * bool(password)
     for name, address in feeds.items():
         host, port = parse_address(address)
-        text += f"peer {name} {{\n ip-name: {host}\n port-number: {port}\n}}\n"
+        text += f"peer {name} {{\n ip-name: {host}\n port-number: {port}\n{login}}}\n"
     return text
 
 

@@ -91,6 +91,7 @@ def _connected(address: str) -> Iterator[tuple[socket.socket, Splitter]]:
 
 def _next(connection: socket.socket, splitter: Splitter, take: Callable[[], Any]) -> bytes:
     while (item := take()) is None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # Or nnrpd stalls for 40 ms.
         if not (data := connection.recv(limits.MIB)):
             raise RelayError("The news server closed the connection.")
         splitter.add(data)

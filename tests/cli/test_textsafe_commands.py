@@ -1,14 +1,24 @@
+import io
 import os
 import random
 import subprocess
 import sys
+from contextlib import suppress
 
+import hypothesis
 import pytest
 from click.testing import CliRunner
+from hypothesis import strategies as st
 
+from relay import limits
 from relay.cli.textsafe import decode, encode
 from relay.codec import textsafe
+from relay.codec.bundle import Bundle, Header
+from relay.codec.records import pack
 from relay.errors import DamagedError
+from relay.gateways.nntp import articles, letters
+from relay.local.batches import Batch
+from tests.cli.harness import files_in
 
 DATA = random.Random(0).randbytes(textsafe.BLOCK_SIZE + 5000)
 TEXT = b"".join(textsafe.encode([DATA]))
@@ -83,3 +93,56 @@ def test_a_missing_input_is_named_and_nothing_is_written(tmp_path):
 @pytest.mark.parametrize("command", [encode, decode])
 def test_help_has_an_example(command):
     assert f"relay {command.name} " in run(command, "--help").output.partition("Example:")[2]
+
+
+def saved_articles(name, data, room=None):
+    """As a newsreader saves them: with headers, and with LF for CRLF."""
+    batch = Batch("wx.a", None)
+    if len(data) > limits.CHUNK_BYTES:
+        batch.add_large(name, io.BytesIO(data), (1.0, None, None))
+    else:
+        batch.add(name, data, (1.0, None, None))
+    columns = next(batch.requests())[0].columns
+    bundle = Bundle(b"", header=Header(bytes(16), 0, 0, 0.0, b"", columns))
+    for slots in letters.slots_of_letters(bundle, 1):
+        label = letters.label_of(bundle, bytes(12), slots)
+        letter = letters.Letter(label, pack(label), data[slots.start * limits.CHUNK_BYTES :][: label.length])
+        for each in letters.cut(letter, room) if room else [letter]:
+            yield b"Subject: x\n\n" + articles.body_of(each).replace(b"\r\n", b"\n")
+
+
+@pytest.mark.parametrize("room", [None, 50_000], ids=["parts", "pieces"])
+def test_saved_articles_in_any_order_become_products(tmp_path, room):
+    texts = [*saved_articles(b"../large", DATA, room), *saved_articles(b"small", b"text", room)] * 2
+    random.Random(0).shuffle(texts)
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.txt").write_bytes(text)
+    result = run(decode, *tmp_path.glob("*.txt"), "--to", tmp_path / "out")
+    assert (result.exit_code, len(result.stdout.splitlines())) == (0, 2)
+    assert files_in(tmp_path / "out") == {"wx.a/_../large": DATA, "wx.a/small": b"text"}
+
+
+def test_a_missing_part_is_named_and_the_rest_is_kept(tmp_path):
+    text = next(saved_articles(b"large", DATA)) + next(saved_articles(b"small", b"text"))
+    result = run(decode, "--to", tmp_path, stdin=text)
+    assert "parts of 'large' in wx.a are missing" in str(result.exception)
+    assert files_in(tmp_path) == {"wx.a/small": b"text"}
+
+
+def test_articles_that_cannot_be_read(tmp_path):
+    text = next(saved_articles(b"small", b"text"))
+    for given, words in [
+        (text.replace(b"label 1", b"label 2"), "newer relay"),
+        (text.replace(b"label 1 ", b"label 1 ?"), "label is damaged"),
+        (text + text.partition(b"=relay-text")[0], "cut short"),
+        (TEXT, "no name"),
+    ]:
+        assert words in str(run(decode, "--to", tmp_path, stdin=given).exception)
+
+
+@hypothesis.given(st.binary(max_size=3000), st.integers(0, 3200), st.binary(max_size=2), st.integers(0, 2))
+def test_decoding_in_memory_never_gives_other_data(data, at, inserted, removed):
+    text = b"".join(textsafe.encode([data]))
+    assert textsafe.decode_whole(text) == data
+    with suppress(DamagedError):
+        assert textsafe.decode_whole(text[:at] + inserted + text[at + removed :]) == data

@@ -5,10 +5,10 @@ import time
 from binascii import Error as Base64Error
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import format_datetime
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cached_property, lru_cache
 
 from relay import limits as core
 from relay.codec import textsafe
@@ -30,10 +30,15 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _PATH_NAME = re.compile(r"(?<![^!\s])[a-z0-9][a-z0-9._:-]*(?![^!\s])")
 
 
-class Article(NamedTuple):
-    headers: dict[bytes, bytes]
-    """By name in lower case."""
+@dataclass
+class Article:
+    head: bytes
     body: bytes
+
+    @cached_property
+    def headers(self) -> dict[bytes, bytes]:
+        """By name in lower case. Most articles are judged without them."""
+        return {name.lower(): value.rstrip() for name, value in _FIELD.findall(self.head)}
 
     def text(self, name: bytes) -> str:
         return " ".join(self.headers.get(name, b"").decode(errors="replace").split())
@@ -55,12 +60,8 @@ def parse_article(raw: bytes) -> Article:
     if not (blank := _BLANK_LINE.search(raw, 0, limits.NNTP_HEADER_BYTES)):
         if len(raw) >= limits.NNTP_HEADER_BYTES:
             raise Refusal(Reason.OVER_LIMIT, f"its headers are over {limits.NNTP_HEADER_BYTES} bytes")
-        return Article(_fields(raw), b"")
-    return Article(_fields(raw[: blank.start()]), raw[blank.end() :])
-
-
-def _fields(head: bytes) -> dict[bytes, bytes]:
-    return {name.lower(): value.rstrip() for name, value in _FIELD.findall(head)}
+        return Article(raw, b"")
+    return Article(raw[: blank.start()], raw[blank.end() :])
 
 
 @lru_cache(256)

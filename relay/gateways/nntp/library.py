@@ -21,6 +21,7 @@ class Library:
         self._loaded = lru_cache(8)(self._load)
         self._drafts = lru_cache(4)(_drafts_by_id)
         self._forget_at = 0.0
+        self._last: Run | None = None
 
     def groups(self, name: str | None = None) -> Iterator[Group]:
         self.numbers.catch_up()
@@ -31,7 +32,10 @@ class Library:
                 yield group
 
     def between(self, group: str, low: int, high: int) -> Iterator[tuple[int, Draft]]:
-        for run in self.numbers.runs(group, low, high):
+        last = self._last
+        is_near = last and last.group == group and last.first <= low <= high < last.first + last.length
+        for run in [last] if last and is_near else self.numbers.runs(group, low, high):
+            self._last = run
             numbers = range(max(low, run.first), min(high + 1, run.first + run.length))
             if numbers and (shipment := self._shipment(run)):
                 yield from ((number, shipment.draft(number - run.first)) for number in numbers)

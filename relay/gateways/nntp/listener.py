@@ -1,5 +1,6 @@
 """The gateway's port: who may connect, and driving each connection's session."""
 
+import os
 import socket
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,7 +75,7 @@ class Listener:
         return self._standings.setdefault(peer.name, Standing("upstream", "down", "it has not connected"))
 
     async def serve(self, stream: trio.SocketStream) -> None:
-        with suppress(trio.BrokenResourceError, trio.TooSlowError, OSError):
+        with suppress(trio.BrokenResourceError, OSError):
             connection = _Connection(self, stream, _address(stream.socket.getpeername()[0]))
             if refusal := self._objection(connection):
                 connection.report(refusal.reason, refusal.detail, 1)
@@ -127,6 +128,8 @@ class Listener:
 
 
 class _Connection:
+    _socket: socket.socket
+
     def __init__(self, listener: Listener, stream: trio.SocketStream, address: Address) -> None:
         self.address = address
         self.peers = listener.peers_at(address)
@@ -135,6 +138,7 @@ class _Connection:
         self.read = Reading(listener.library, self._may_see).answer
         self._listener = listener
         self._stream = stream
+        self._idle = trio.CancelScope()
         self._session = Session(self, self.report)
 
     @property
@@ -149,12 +153,19 @@ class _Connection:
         return group in setup.read and (self.address.is_loopback or group in setup.newsreaders)
 
     async def run(self) -> None:
-        await self._send([GREETING])
+        self._idle.deadline = trio.current_time() + limits.NNTP_IDLE
+        # A stream would yield to the scheduler at each call, which costs more than a small answer does.
+        with self._idle, socket.socket(fileno=os.dup(self._stream.socket.fileno())) as self._socket:
+            self._socket.setblocking(False)
+            await self._send([GREETING])
+            await self._converse()
+
+    async def _converse(self) -> None:
         while not self._session.is_over:
-            with trio.fail_after(limits.NNTP_IDLE):
-                data = await self._stream.receive_some(core.MIB if self.fed_as else 16 * core.KIB)
-            if not data:
+            await trio.lowlevel.wait_readable(self._stream.socket)
+            if not (data := self._socket.recv(core.MIB if self.fed_as else 16 * core.KIB)):
                 return
+            self._note_activity()
             self.peers = self._listener.peers_at(self.address)
             steps = self._session.receive(data)
             if peer := self._session.feeding:
@@ -163,6 +174,10 @@ class _Connection:
                 self._listener.standing(peer).bytes_received += len(data)
             arrivals = [step for step in steps if isinstance(step, Arrival)]
             await self._send(self._answers(steps, await self._listener.admit(arrivals) if arrivals else []))
+
+    def _note_activity(self) -> None:
+        if (deadline := trio.current_time() + limits.NNTP_IDLE) > self._idle.deadline + 1:
+            self._idle.deadline = deadline
 
     def _answers(self, steps: Sequence[Step], verdicts: Iterable[Refusal | None]) -> Iterator[bytes]:
         verdicts = iter(verdicts)
@@ -180,13 +195,19 @@ class _Connection:
             burst += piece
             if len(burst) >= _BURST_BYTES or not count % _BURST_PIECES:
                 await self._flush(burst)
+                await trio.lowlevel.checkpoint()
                 burst = bytearray()
         if burst:
             await self._flush(burst)
 
     async def _flush(self, burst: bytearray) -> None:
-        with trio.fail_after(limits.NNTP_IDLE):
-            await self._stream.send_all(burst)
+        try:
+            sent = self._socket.send(burst, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            sent = 0
+        if sent < len(burst):
+            await self._stream.send_all(memoryview(burst)[sent:])
+            self._note_activity()
         if self.fed_as:
             self._listener.standing(self.fed_as).bytes_sent += len(burst)
 

@@ -1,0 +1,153 @@
+"""What leaves a site: to a peer that it feeds, and to newsreaders."""
+
+import signal
+import socket
+import sqlite3
+from contextlib import ExitStack, closing
+from ipaddress import ip_address
+from pathlib import Path
+from types import SimpleNamespace
+
+from relay import Publisher
+from relay.demo.sandbox import wait_until
+from relay.gateways.nntp.listener import Listener, _Connection
+from relay.gateways.nntp.setup import parse
+from relay.gateways.nntp.wire import END
+from relay.words import parse_address
+from tests.gateways.nntp.news import gateway, listening, products, publish, talking
+
+
+class Peer:
+    """One connection from a feeding site, answered by hand."""
+
+    def __init__(self, port):
+        self.socket = port.accept()[0]
+        self.socket.settimeout(20)
+        self.file = self.socket.makefile("rb")
+        self.socket.sendall(b"200 hello\r\n")
+        assert self.file.readline() == b"MODE STREAM\r\n"
+        self.socket.sendall(b"203 go\r\n")
+
+    def offered(self):
+        command, message_id = self.file.readline().split()
+        assert command == b"CHECK"
+        return message_id
+
+    def close(self):
+        self.file.close()
+        self.socket.close()
+
+
+def test_the_cursor_moves_only_on_answers_and_numbers_last(sandbox):
+    site, address = sandbox.site("site", queue_size="4MB"), sandbox.free_address()
+    table = {"listen": sandbox.free_address(), "read": "wx.*", "peers": [{"address": address, "send": "*"}]}
+    site.configure(nntp=table)
+    site.start()
+    with Publisher(site.directory) as publisher:
+        publisher.publish("private", "not read by the gateway", b"")
+    sent = publish(site, "wx.a", {"1": b""}, {"2": b""}, {"3": b""})
+    ids = [each.message_id for each in sent]
+    with socket.create_server(parse_address(address)) as port:
+        port.settimeout(20)
+        with closing(Peer(port)) as peer:
+            assert [peer.offered() for _ in ids] == ids
+            peer.socket.sendall(b"438 %b\r\n238 %b\r\n" % (ids[0], ids[1]))
+            assert peer.file.readline() == b"TAKETHIS %b\r\n" % ids[1]
+            assert b"".join(iter(peer.file.readline, END)) == sent[1].text
+        with closing(Peer(port)) as peer:
+            assert peer.offered() == ids[1]
+            site.stop()
+        site.start()
+        with closing(Peer(port)) as peer:
+            assert [peer.offered(), peer.offered()] == ids[1:]
+            site.configure(nntp=table | {"newsreaders": "wx.*"})
+            [*_, fourth] = publish(site, "wx.a", {"4": b""})
+            assert peer.offered() == fourth.message_id
+
+    site.configure(nntp=table | {"peers": []})
+    with talking(listening(site)) as reader:
+        assert reader.articles("wx.a") == [*sent, fourth]
+        assert reader.say("GROUP private").startswith("411")
+        with Publisher(site.directory) as publisher:
+            publisher.publish("wx.b", "1", bytes(3_000_000))
+            publisher.publish("wx.b", "2", bytes(3_000_000))
+        assert reader.say("GROUP wx.a") == "211 0 5 4 wx.a"
+        assert reader.say(b"STAT " + ids[0]).startswith("430")
+        publish(site, "wx.a", {"5": b""})
+        assert reader.say("GROUP wx.a") == "211 1 5 5 wx.a"
+    site.stop(signal.SIGTERM)
+
+    with closing(sqlite3.connect(site.directory / "nntp/numbers.db")) as database, database:
+        database.execute(
+            "insert into _sqlite_migrations (migration_set, name) values ('nntp-numbers', 'later')"
+        )
+    site.start()
+    assert "newer relay" in wait_until(lambda: gateway(site)["problem"], "the gateway to refuse the file")
+    site.stop()
+
+
+def test_nothing_leaves_without_the_right_to_export(pair):
+    with Publisher(pair.far.directory) as publisher:
+        publisher.publish("notes.kept", "name", b"data")
+    wait_until(lambda: products(pair.leaf, "notes.kept"), "the product to reach the leaf")
+    address = pair.sandbox.free_address()
+    with socket.create_server(parse_address(address)) as port:
+        pair.leaf.configure(
+            nntp={"listen": pair.sandbox.free_address(), "peers": [{"address": address, "send": "*"}]}
+        )
+        with Publisher(pair.leaf.directory, network="leaf") as publisher:
+            own = publisher.publish("own", "name", b"data")
+        with closing(Peer(port)) as peer, talking(listening(pair.leaf)) as reader:
+            assert own.id.encode() in peer.offered()
+            assert reader.block("LIST") == b"own 1 1 n\r\n"
+
+
+def test_newsreaders_elsewhere_see_only_what_is_granted():
+    def seen_from(address, **table):
+        listener = Listener(parse(table, Path()), None, SimpleNamespace(is_known=None), None, None)
+        connection = _Connection(listener, None, ip_address(address))
+        return not listener._objection(connection) and [g for g in ("a", "b", "c") if connection._may_see(g)]
+
+    assert seen_from("192.0.2.1") is False
+    assert seen_from("192.0.2.1", read="a,b", newsreaders="b,c") == ["b"]
+    assert seen_from("192.0.2.1", peers=[{"address": "192.0.2.1", "accept": "*"}]) == []
+    assert seen_from("::1", read="a,b") == ["a", "b"]
+
+
+def test_a_newsreaders_commands(pair, group):
+    sent = publish(pair.origin, group, {"a": b"1", "b": b"2"}, {"c": b"3"})
+    first, second, third = (each.message_id.decode() for each in sent)
+    with talking(listening(pair.origin)) as reader:
+        for command, expected in [
+            ("NEXT", "412"),
+            (f"group {group.upper()}", f"211 3 1 3 {group}"),
+            ("LAST", "422"),
+            ("NEXT", f"223 2 {second}"),
+            ("NEXT", f"223 3 {third}"),
+            ("NEXT", "421"),
+            ("LAST", f"223 2 {second}"),
+            (f"STAT {first}", f"223 0 {first}"),
+            ("STAT", f"223 2 {second}"),
+            ("ARTICLE 4", "423"),
+            ("ARTICLE 1-2", "501"),
+            ("OVER 9999999999999999999999", "501"),
+            ("LIST ACTIVE [", "501"),
+            ("LIST MOTD", "503"),
+            ("POST", "440"),
+            ("IHAVE <a@b>", "502"),
+            ("XYZZY", "500"),
+        ]:
+            assert reader.say(command).startswith(expected), command
+        assert reader.block("HEAD 1") + b"\r\n" + reader.block("BODY") == sent[0].text
+        assert reader.block("XHDR subject 2-") == b'2 "b"\r\n3 "c"\r\n'
+        assert reader.block(f"HDR Newsgroups {third}") == f"0 {group}\r\n".encode()
+        assert reader.block(f"LIST COUNTS {group}") == f"{group} 3 1 3 n\r\n".encode()
+        assert group.encode() in reader.block("NEWGROUPS 20200101 000000 GMT")
+        assert b"READER" in reader.block("CAPABILITIES")
+
+
+def test_connections_are_bounded(pair):
+    with ExitStack() as stack:
+        port = listening(pair.origin)
+        greetings = [stack.enter_context(talking(port, "127.0.0.9")).greeting[:3] for _ in range(33)]
+    assert greetings == [b"201"] * 32 + [b"400"]
