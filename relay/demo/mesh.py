@@ -30,9 +30,9 @@ PICTURE = """
 _KILL_AT, _RESTART_AT = 0.4, 0.7
 _TICK = 0.05
 _STANDSTILL = 20.0
-_STAYING_SPEED = 0.1  # Of the IDD's rate, to spare the disk.
+_STAYING_SPEED, _SHRINKING = 0.2, 30  # Fewer and smaller products than the IDD's, to spare the disk.
 _STAYING_QUEUE = 100_000_000
-_LARGEST = 4_000_000
+_SWEEP_EVERY = 200
 _OUTAGE_EVERY, _OUTAGE = 120.0, 20.0
 
 
@@ -55,7 +55,7 @@ class Mesh:
         room = sum(item.size + 2 * limits.KIB for item in feed) * 5 // 4 + 8 * limits.MIB
         size = str(max(room, _STAYING_QUEUE * with_page))
         names = "source", "east", "west", "campus"
-        self.sites = [sandbox.site(name, queue_size=size, spool_size=size) for name in names]
+        self.sites = [sandbox.site(name, queue_size=size) for name in names]
         if with_page:
             self.sites[-1].configure(web={"listen": sandbox.free_address()})
 
@@ -77,17 +77,25 @@ class Mesh:
     def stay(self) -> None:
         """Publish until `tick` raises."""
         source, east, west, _ = self.sites
-        self._reader.terminate()  # Its folder would grow without end.
         started, victim, next_change = time.monotonic(), None, _OUTAGE_EVERY / 2
         with Publisher(source.directory, on_progress=self._on_progress) as publisher:
-            for arrival in idd_mix(Random(), _STAYING_SPEED):
+            for number, arrival in enumerate(idd_mix(Random(), _STAYING_SPEED)):
+                if number % _SWEEP_EVERY == 0:
+                    self._sweep()
                 self._sleep_until(started + arrival.time)
-                publisher.send(arrival.group, arrival.name, os.urandom(min(arrival.size, _LARGEST)))
+                publisher.send(arrival.group, arrival.name, os.urandom(1 + arrival.size // _SHRINKING))
                 if arrival.time > next_change and victim:
                     self._revive(victim)
                     victim, next_change = None, arrival.time + _OUTAGE_EVERY - _OUTAGE
                 elif arrival.time > next_change:
                     victim, next_change = self._kill_the_busier(east, west), arrival.time + _OUTAGE
+
+    def _sweep(self) -> None:
+        """What the reader writes would grow without end."""
+        os.truncate(self._listing, 0)
+        for file in self._folder.glob("[!.]*/**/[!.]*"):
+            if file.is_file():
+                file.unlink()
 
     def counts(self) -> dict[str, int]:
         """How many products each site, and the reader, has taken so far."""
@@ -106,11 +114,9 @@ class Mesh:
         invitation.write_text(str(campus.invite(READER)))
         for site in self.sites:
             site.start(wait=False)
-        with self._listing.open("wb") as listing, (self._sandbox.directory / "reader.log").open("wb") as log:
+        with self._listing.open("ab") as listing, (self._sandbox.directory / "reader.log").open("wb") as log:
             arguments = ("read", str(invitation), "--json", "--to", str(self._folder))
-            self._reader = self._sandbox.spawn(
-                *arguments, stdin=subprocess.DEVNULL, stdout=listing, stderr=log
-            )
+            self._sandbox.spawn(*arguments, stdin=subprocess.DEVNULL, stdout=listing, stderr=log)
         links = {east: {"source", "west"}, west: {"source"}, campus: {"east", "west", READER}}
         self._wait(lambda: all(site.linked() >= peers for site, peers in links.items()), "the sites to link")
         self._tell("Started four relayd processes and a reader, linked by TLS.")
@@ -145,7 +151,7 @@ class Mesh:
             self._tick()
 
     def _kill_the_busier(self, *relays: LocalSite) -> LocalSite:
-        with api.subscribe(site=self.sites[-1].directory, follow=False) as products:
+        with api.subscribe(site=self.sites[-1].directory, since="30s", follow=False) as products:
             supplied = Counter(product.path[-2] for product in products)
         victim = max(relays, key=lambda relay: supplied[relay.name])
         victim.stop(signal.SIGKILL)

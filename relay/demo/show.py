@@ -36,7 +36,7 @@ def show(sources: Sequence[Path], *, stay: bool = False) -> bool:
         passed = _conclude(console, audits)
         if passed and stay:
             console.print(f"\nThe page of campus is at {mesh.page()}", style="bold", soft_wrap=True)
-            console.print("A made-up feed keeps flowing, and a relay is killed now and then. Ctrl-C ends it.")
+            console.print("Products keep flowing, and a relay is killed now and then. Ctrl-C ends it.")
             mesh.stay()
     return passed
 

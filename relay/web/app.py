@@ -40,6 +40,7 @@ _SAFEGUARDS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_DISABLING = {"pass", "disk"}
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -111,8 +112,11 @@ class App:
         return RedirectResponse("./", 303)
 
     async def _health(self, request: Request) -> Response:
-        if not (await self.views.whole.get()).running:
-            raise HTTPException(503, "relayd is stopping.")
+        """A site that has lost its upstreams still serves what it holds, so that is not a failure here."""
+        snapshot = await self.views.whole.get()
+        critical = {problem.kind for problem in snapshot.verdict.problems if problem.level == "critical"}
+        if not snapshot.running or critical & _DISABLING:
+            raise HTTPException(503, "The site cannot serve. `relay status` says why.")
         return PlainTextResponse("ok\n")
 
     async def _metrics(self, request: Request) -> Response:

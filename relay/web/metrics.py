@@ -108,7 +108,7 @@ def _peers(peers: Sequence[Peer]) -> Iterator[Metric]:
         (each.protocol, each.network or "", each.name or "", _stable_address(each)): each for each in lasting
     }
     peer = _columns("protocol network peer address", dict(islice(rows.items(), limits.WEB_METRIC_PEERS)))
-    yield peer("peer_up", "Whether the link is open.", lambda each: each.state in ("up", "catching-up"))
+    yield peer("peer_up", "Whether the link is open.", lambda each: each.is_linked)
     yield peer("peer_sent_bytes_total", "Bytes sent on the link.", lambda each: each.bytes_sent)
     yield peer("peer_received_bytes_total", "Bytes received on it.", lambda each: each.bytes_received)
     yield peer("peer_lag_seconds", "How far behind the link is.", lambda each: each.lag)

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from relay.errors import RelayError
 from relay.insight import views
-from relay.insight.snapshot import Group, Member, Problem, Snapshot
+from relay.insight.snapshot import Group, Member, Point, Problem, Snapshot
 from relay.local.directory import Site
 from relay.subscriptions.patterns import covers, parse_patterns
 from relay.web import limits
@@ -67,7 +67,7 @@ class Views:
             return members
         return [replace(member, carries="") for member in members]
 
-    async def series(self, caller: Caller, whole_day: bool) -> object:
+    async def series(self, caller: Caller, whole_day: bool) -> Sequence[Point]:
         _require_status(caller)
         return await (self._day if whole_day else self._hour).get()
 
@@ -113,6 +113,7 @@ def snapshot_for(caller: Caller, whole: Snapshot) -> Snapshot:
         verdict=replace(whole.verdict, problems=problems),
         traffic=whole.traffic,
         group_count=whole.group_count,
+        quiet_count=whole.quiet_count,
         groups=_groups_for(caller, whole, whole.groups),
         queue=whole.queue,
         disk=whole.disk,

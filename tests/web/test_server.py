@@ -19,6 +19,7 @@ from relay.demo.sandbox import wait_until
 from relay.web import limits
 from relay.web.server import Server
 from relay.web.setup import Listener
+from tests.cli.harness import relay, wait_for_link
 from tests.web.client import begin_download, get, put, wait_for_web, web_site
 
 
@@ -68,13 +69,17 @@ def test_reloads_keep_downloads_and_a_stop_does_not_wait_for_them(sandbox):
         stalled.read()
 
 
-def test_health_fails_while_relayd_is_frozen(sandbox):
-    site = web_site(sandbox, "site")
+def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox, hub):
+    site = web_site(sandbox, "ailing")
+    site.join(hub.invite("ailing", "ailing.*"))
     site.start()
+    wait_for_link(site, "hub")
     wait_for_web(site).process.send_signal(signal.SIGSTOP)
     wait_until(lambda: get(site, "/healthz").status == 503, "the check to fail")
     site.process.send_signal(signal.SIGCONT)
     wait_for_web(site)
+    relay("revoke", "ailing", site=hub)
+    wait_until(lambda: "cannot serve" in get(site, "/healthz").text, "the check to fail again")
 
 
 def test_closed_connections_free_their_places(local):

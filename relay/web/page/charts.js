@@ -5,6 +5,7 @@ import { clock, duration, rounded, size } from "./words.js";
 
 const HEIGHT = 168;
 const MARGIN = { top: 8, right: 4, bottom: 22, left: 66 };
+const SETTLING = 3; // The server may give a series that is this many seconds old.
 const SHORTEST_SPAN = 120;
 const TIME_STEPS = [60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 43200];
 
@@ -32,7 +33,9 @@ const key = (line, words) => html("span.key", { class: line }, words);
 export const chosenSpan = () => Number(byId("span").querySelector(":checked").value);
 
 export function showSeries(series, now) {
-  points = series.filter((point) => point.time >= now - chosenSpan());
+  // The step that is still being counted would look like a drop.
+  const step = series[1]?.time - series[0]?.time || 0;
+  points = series.filter((point) => point.time >= now - chosenSpan() && point.time + step + SETTLING <= now);
   end = points.at(-1)?.time ?? now;
   start = Math.min(points[0]?.time ?? end, end - SHORTEST_SPAN);
   draw();

@@ -4,6 +4,8 @@ const LABELLED_ROWS = 12;
 const ROW = 62;
 const LABEL_ROOM = 76;
 
+const byName = (a, b) => a.site.name.localeCompare(b.site.name);
+
 /** Each site's node by id, with `x`, `y` and `parent`; the height; and whether there is room for all names. */
 export function layOut(sites, width) {
   const nodes = new Map(sites.map((site) => [site.id, { site, children: [], fed: [], linked: [] }]));
@@ -21,7 +23,7 @@ export function layOut(sites, width) {
 
 /** Trees along the paths in use, from where products enter. The rest hang from any site they are linked to. */
 function growTrees(nodes) {
-  const sorted = [...nodes.values()].sort((a, b) => a.site.name.localeCompare(b.site.name));
+  const sorted = [...nodes.values()].sort(byName);
   const known = (ids) => ids.map((id) => nodes.get(id)).filter(Boolean);
   for (const node of sorted) {
     for (const source of known(node.site.sources)) source.fed.push(node);
@@ -38,7 +40,8 @@ function growTrees(nodes) {
     root.depth = 0;
     roots.push(root);
     const tree = [root];
-    for (const way of ["fed", "linked"]) {
+    // A small network keeps the shape of its links, so that it does not jump about as the paths change.
+    for (const way of nodes.size > LABELLED_ROWS ? ["fed", "linked"] : ["linked"]) {
       for (const parent of tree) tree.push(...adopt(parent, parent[way]));
     }
   }
@@ -46,7 +49,7 @@ function growTrees(nodes) {
 }
 
 function adopt(parent, candidates) {
-  const children = [...new Set(candidates)].filter((node) => node.depth === undefined);
+  const children = [...new Set(candidates)].filter((node) => node.depth === undefined).sort(byName);
   for (const child of children) Object.assign(child, { parent, depth: parent.depth + 1 });
   parent.children.push(...children);
   return children;
@@ -60,7 +63,7 @@ function takeRows(node, first) {
 }
 
 function inLayers(nodes, width, rows, columns, across) {
-  const height = Math.max(220, (across ? rows : columns) * ROW + 40);
+  const height = Math.max(240, (across ? rows : columns) * ROW + 40);
   // A site that two others feed looks best between them.
   for (const node of nodes.toSorted((a, b) => a.depth - b.depth)) {
     const above = node.linked.filter((other) => other.depth < node.depth);
@@ -70,13 +73,13 @@ function inLayers(nodes, width, rows, columns, across) {
   for (const node of nodes) {
     const [along, aside] = [(node.depth + 0.5) / columns, node.row / rows];
     node.x = width * (across ? along : aside);
-    node.y = (height - 16) * (across ? aside : along);
+    node.y = height * (across ? aside : along);
   }
   return height;
 }
 
 function inRings(nodes, width, rows, rootCount) {
-  const height = Math.min(width * 1.1, 240 + 16 * Math.sqrt(nodes.length), 680);
+  const height = Math.min(width * 1.1, 360 + 12 * Math.sqrt(nodes.length), 680);
   const ringOf = (node) => node.depth + (rootCount > 1);
   const crowds = [];
   for (const node of nodes) crowds[ringOf(node)] = (crowds[ringOf(node)] ?? 0) + 1;

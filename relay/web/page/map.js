@@ -44,7 +44,8 @@ function picture({ nodes, height, roomy }, width) {
   const focus = nodes.get(chosen().id);
   const route = new Set();
   for (let node = focus; node; node = node.parent) route.add(node);
-  const radius = (node) => (roomy ? 9 : node === focus || !node.site.up ? 5 : Math.min(7, 2.2 + Math.sqrt(node.fed.length) / 2));
+  const least = all.length < width / 6 ? 3.5 : 2.2;
+  const radius = (node) => (roomy ? 9 : node === focus || !node.site.up ? 5 : Math.min(7, least + Math.sqrt(node.fed.length) / 2));
   const paths = { standby: [], aside: [], "in-use": [], route: [] };
   for (const node of all) {
     for (const id of new Set([...node.site.sources, ...node.site.standbys])) {
@@ -66,7 +67,7 @@ function picture({ nodes, height, roomy }, width) {
     Object.entries(paths).map(([kind, lines]) => svg("path", { class: kind, d: lines.join("") })),
     svg("circle.focus", { cx: focus.x, cy: focus.y, r: radius(focus) + 4 }),
     dots,
-    labels(all, route, width, radius, roomy),
+    labels(all, route, radius, { width, height, roomy }),
   );
 }
 
@@ -74,7 +75,7 @@ function picture({ nodes, height, roomy }, width) {
 function kindOf(from, to, roomy, focus, route) {
   if (!(to.site.sources.includes(from.site.id) && from.site.up && to.site.up)) {
     const usedBackwards = from.site.sources.includes(to.site.id) && from.site.up && to.site.up;
-    return !usedBackwards && (roomy || to === focus || (!to.site.up && to.parent === from)) ? "standby" : null;
+    return !usedBackwards && (roomy || to === focus || to.parent === from) ? "standby" : null;
   }
   if (roomy) return "in-use";
   if (to === focus || (route.has(to) && to.parent === from)) return "route";
@@ -97,7 +98,7 @@ function line(from, to, radius, withArrow, obstacles) {
 }
 
 /** As many names as fit without touching, the most telling first. */
-function labels(nodes, route, width, radius, roomy) {
+function labels(nodes, route, radius, { width, height, roomy }) {
   const weight = (node) => route.has(node) * 1e6 + node.site.is_self * 1e5 + !node.site.up * 1e4 + node.fed.length;
   const wanted = nodes.filter((node) => roomy || nodes.length <= 2 * LABELS || weight(node) > 4);
   const placed = [];
@@ -107,7 +108,8 @@ function labels(nodes, route, width, radius, roomy) {
     const half = (words.length * LETTER) / 2;
     const x = Math.min(Math.max(node.x, half), width - half);
     const isFree = (y) => placed.every((other) => Math.abs(other.x - x) > other.half + half + 4 || Math.abs(other.y - y) > 15);
-    const y = [node.y + radius(node) + (roomy ? 18 : 13), node.y - radius(node) - 8].find(isFree);
+    const [above, below] = [node.y - radius(node) - (roomy ? 9 : 5), node.y + radius(node) + (roomy ? 18 : 13)];
+    const y = (node.y < height / 2 - 1 ? [above, below] : [below, above]).find(isFree);
     if (y && (roomy || placed.length < Math.min(LABELS, width / 30))) placed.push({ x, y, half, words, site: node.site });
   }
   return placed.map(({ x, y, words, site }) => svg("text", { x, y, class: site.is_self ? "self" : levelOf(site) }, words));

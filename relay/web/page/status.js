@@ -16,8 +16,10 @@ export function showStatus(snapshot) {
   show(byId("trouble-tables"), troubles);
 }
 
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", null, part) : part));
+
 function verdict({ level, words, problems }) {
-  const items = problems.map(({ cause, fix }) => html("li", null, html("strong", null, cause), " ", fix));
+  const items = problems.map(({ cause, fix }) => html("li", null, html("strong", null, withCode(cause)), " ", withCode(fix)));
   return html("div.verdict", { class: level }, html("h2", null, words), items.length > 0 && html("ul", null, items));
 }
 
@@ -50,7 +52,7 @@ function peers({ peers }) {
   ];
   const rest = sorted.length - PEER_ROWS;
   return [
-    table(columns, sorted.slice(0, PEER_ROWS), "No peers. Link to one with relay join or relay invite."),
+    table(columns, sorted.slice(0, PEER_ROWS), withCode("No peers. Link to one with `relay join` or `relay invite`.")),
     rest > 0 && html("p.empty", null, `And ${count(rest)} more, which relay status lists.`),
   ];
 }
