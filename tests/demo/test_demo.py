@@ -34,7 +34,8 @@ def demo(sandbox, tmp_path):
 def test_the_made_up_feed_and_staying_up(demo):
     process, output = demo("--stay"), ""
     while not (page := re.search(r"http://\S+", output)):
-        assert (line := process.stdout.readline()), output
+        line = process.stdout.readline()
+        assert line, output
         output += line.decode()
     for words in "kill -9", "> campus > reader", "once, byte for byte":
         assert words in output

@@ -69,10 +69,10 @@ def test_reloads_keep_downloads_and_a_stop_does_not_wait_for_them(sandbox):
         stalled.read()
 
 
-def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox, hub):
-    site = web_site(sandbox, "ailing")
-    site.join(hub.invite("ailing", "ailing.*"))
-    site.start()
+def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox):
+    hub, site = sandbox.site("hub"), web_site(sandbox, "ailing")
+    site.join(hub.invite("ailing"))
+    sandbox.start()
     wait_for_link(site, "hub")
     wait_for_web(site).process.send_signal(signal.SIGSTOP)
     wait_until(lambda: get(site, "/healthz").status == 503, "the check to fail")

@@ -66,7 +66,7 @@ function inLayers(nodes, width, rows, columns, across) {
   const height = Math.max(240, (across ? rows : columns) * ROW + 40);
   // A site that two others feed looks best between them.
   for (const node of nodes.toSorted((a, b) => a.depth - b.depth)) {
-    const above = node.linked.filter((other) => other.depth < node.depth);
+    const above = [...new Set(node.linked)].filter((other) => other.depth < node.depth);
     const isAlone = !nodes.some((other) => other !== node && other.depth === node.depth);
     if (isAlone && above.length) node.row = above.reduce((sum, other) => sum + other.row, 0) / above.length;
   }
