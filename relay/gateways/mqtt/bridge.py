@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from paho.mqtt.client import MQTTMessage
-
 from relay.errors import Reason, Refusal
 from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt.client import Message
 from relay.gateways.mqtt.connection import ONLINE, Connection, Letter
 from relay.gateways.mqtt.inflow import Arrival, Inflow
 from relay.gateways.mqtt.mirror import Mirror
@@ -101,16 +100,14 @@ class Bridge:
             self._wait(waits)
 
     def _converse(self, connection: Connection, *, taking: bool) -> list[tuple[int | None, float]]:
-        if not self._inflow.is_full:
-            connection.read()
+        messages = [] if self._inflow.is_full else connection.read()
         if not connection.accepted:
             return []
         if self._requests is None:
             self._requests = self._greet(connection)
-        messages, connection.messages = connection.messages, []
         for message in messages if taking else ():
             self._bytes_received += len(message.payload)
-            self._inflow.add(self._arrivals(message), message.mid if message.qos else 0)
+            self._inflow.add(self._arrivals(message), message.mid)
         while self._host and self._host.requests:
             connection.publish(self._host.requests.pop(), qos=0)
         self._outflow.settle(connection)
@@ -154,12 +151,12 @@ class Bridge:
             self._standing.rise()
         return not requests
 
-    def _arrivals(self, message: MQTTMessage) -> list[Arrival]:
-        topic, payload = message.topic, bytes(message.payload)
+    def _arrivals(self, message: Message) -> list[Arrival]:
+        topic, payload = message.topic, message.payload
         try:
             if self._host and topic.startswith(NAMESPACE):
                 return self._host.arrivals(topic, payload, time.time())
-            return [] if self._downloads.take(topic, payload) else self._mirror.arrivals(topic, message)
+            return [] if self._downloads.take(topic, payload) else self._mirror.arrivals(message)
         except Refusal as refusal:
             self._standing.report(refusal.reason, f"{topic[:300]} was not taken in: {refusal.detail}", 1)
             return []

@@ -1,19 +1,35 @@
-"""paho's client, made to read and write in bulk. Left alone, it makes four system calls for a message."""
+"""paho's client, made to work in bulk.
+
+Left alone, it makes four system calls for a message, and builds its tables of properties anew for each.
+"""
 
 import io
 import time
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from relay.gateways.mqtt.marks import MarkProperty
 from relay.limits import KIB
 
-_TOO_LARGE = 0x95
+_QOS_BITS = 0b110
+_NO_PROPERTIES = MarkProperty(b"")
+_ANSWERS = {code: ReasonCode(PacketTypes.PUBACK, identifier=code) for code in (0x00, 0x10)}
+# Mosquitto answers "too large" where MQTT has no such answer, and paho would hang up on that.
+_ANSWERS[0x95] = ReasonCode(PacketTypes.DISCONNECT, identifier=0x95)
 _BLOCK_BYTES = 64 * KIB  # More than a TLS record, so that none is left half read where poll cannot see it.
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    mid: int
+    """The number to acknowledge, or 0."""
+    properties: bytes
 
 
 class BulkClient(Client):
@@ -21,6 +37,7 @@ class BulkClient(Client):
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=True
         )
+        self.messages: list[Message] = []
         self.unsent = bytearray()
         self.is_drained = True
         """Whether the last read found nothing more."""
@@ -50,10 +67,25 @@ class BulkClient(Client):
             if len(self.unsent) < before:
                 self.straining_at = time.monotonic()
 
+    def _handle_publish(self) -> MQTTErrorCode:
+        packet, has_mid = self._in_packet["packet"], self._in_packet["command"] & _QOS_BITS
+        topic_end = 2 + int.from_bytes(packet[:2])
+        mid_end = topic_end + (2 if has_mid else 0)
+        length, width = VariableByteIntegers.decode(packet[mid_end : mid_end + 4])  # type: ignore[no-untyped-call]
+        start = mid_end + width + length
+        self.messages.append(
+            Message(
+                packet[2:topic_end].decode(errors="backslashreplace"),
+                bytes(memoryview(packet)[start:]),
+                int.from_bytes(packet[topic_end:mid_end]),
+                bytes(packet[start - length : start]),
+            )
+        )
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
     def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
-        """Mosquitto answers "too large" where MQTT has no such answer, and paho would hang up on that."""
         packet = self._in_packet["packet"]
-        if len(packet) > 2 and packet[2] == _TOO_LARGE:
-            code = ReasonCode(PacketTypes.DISCONNECT, identifier=_TOO_LARGE)
-            return self._do_on_publish(int.from_bytes(packet[:2]), code, MarkProperty(b""))
+        mid, code = int.from_bytes(packet[:2]), int.from_bytes(packet[2:3])
+        if mid in self._out_messages and code in _ANSWERS:
+            return self._do_on_publish(mid, _ANSWERS[code], _NO_PROPERTIES)
         return super()._handle_pubackcomp(cmd)

@@ -1,4 +1,4 @@
-"""One MQTT 5 connection, from dialling to its end. One thread drives it, and finds what came in its lists."""
+"""One MQTT 5 connection, from dialling to its end. One thread drives it, and it never blocks that thread."""
 
 import socket
 import ssl
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from paho.mqtt import MQTTException
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage
+from paho.mqtt.client import Client, ConnectFlags
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -16,7 +16,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from relay.errors import RelayError
 from relay.gateways.mqtt import limits
-from relay.gateways.mqtt.client import BulkClient
+from relay.gateways.mqtt.client import BulkClient, Message
 from relay.gateways.mqtt.marks import MarkProperty
 from relay.gateways.mqtt.setup import Login
 
@@ -48,7 +48,6 @@ class Letter(NamedTuple):
 
 class Connection:
     def __init__(self, login: Login, client_id: str, will: str | None, wake: Callable[[], None]) -> None:
-        self.messages: list[MQTTMessage] = []
         self.receipts: dict[int, ReasonCode] = {}
         """What the broker said to each packet that it has answered. For a subscription, one of its codes."""
         self.accepted = self.resumed = self.refused = False
@@ -72,7 +71,6 @@ class Connection:
             client.will_set(will, OFFLINE, qos=1, retain=True)
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
-        client.on_message = lambda _, __, message: self.messages.append(message)
         client.on_publish = lambda _, __, mid, code, ___: self.receipts.__setitem__(mid, code)
         client.on_subscribe = lambda _, __, mid, codes, ___: self.receipts.__setitem__(mid, codes[0])
         threading.Thread(target=self._dial, args=(login, wake), daemon=True).start()
@@ -145,20 +143,22 @@ class Connection:
         """Whether there may be more to read, which its descriptor would not show."""
         return not self._client.is_drained
 
-    def read(self) -> None:
+    def read(self) -> list[Message]:
         """Take what has come, up to a fair share."""
+        messages = self._client.messages = []
         size = 0
         try:
             for _ in range(_READS_AT_ONCE):
-                count = len(self.messages)
-                if self.descriptor is None:
-                    return
+                if self.descriptor is None or size > limits.MQTT_READ_BYTES:
+                    break
+                count = len(messages)
                 self._client.loop_read()
-                size += len(self.messages) > count and len(self.messages[-1].payload)
-                if self._client.is_drained or size > limits.MQTT_READ_BYTES:
-                    return
+                size += sum(len(each.payload) for each in messages[count:])
+                if self._client.is_drained:
+                    break
         except (MQTTException, ValueError, LookupError) as error:
             self._fail(f"It sent something that is not MQTT 5: {error}. Check the url's port.")
+        return messages
 
     def write(self) -> None:
         """Send what the socket takes without waiting, and keep the connection alive."""
@@ -177,9 +177,10 @@ class Connection:
 
     def publish(self, letter: Letter, qos: int = 1) -> int:
         mark = MarkProperty(letter.mark) if letter.mark else None
-        return self._client.publish(
-            letter.topic, letter.payload, qos, letter.retain and self._retains, mark
-        ).mid
+        retain = letter.retain and self._retains
+        mid = self._client.publish(letter.topic, letter.payload, qos, retain, mark).mid
+        self.receipts.pop(mid, None)  # Numbers come round again.
+        return mid
 
     def subscribe(self, topic_filter: str, *, afresh: bool = False) -> int:
         """Retained messages come only with a subscription that the session lacks, or `afresh`."""

@@ -5,7 +5,6 @@ import struct
 from typing import Annotated
 
 import msgspec
-from paho.mqtt.client import MQTTMessage
 from paho.mqtt.properties import Properties, VariableByteIntegers
 from xxhash import xxh3_64_hexdigest
 
@@ -55,11 +54,10 @@ def mark_of(product: Product, tag: str) -> bytes:
     return json.dumps(mark | {"attributes": attributes} if attributes else mark).encode()
 
 
-def mark_on(message: MQTTMessage) -> Mark | None:
-    for key, value in getattr(message.properties, "UserProperty", ()):
-        if key == _KEY:
-            try:
-                return msgspec.json.decode(value, type=Mark)
-            except msgspec.DecodeError:
-                return None
-    return None
+def mark_in(properties: bytes) -> Mark | None:
+    if not (rest := properties.partition(_USER_PROPERTY)[2]):
+        return None
+    try:
+        return msgspec.json.decode(rest[2 : 2 + int.from_bytes(rest[:2])], type=Mark)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None

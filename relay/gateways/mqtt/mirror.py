@@ -5,10 +5,9 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
 
-from paho.mqtt.client import MQTTMessage
-
 from relay.errors import Reason, Refusal
 from relay.gateways.mqtt import limits, marks, topics
+from relay.gateways.mqtt.client import Message
 from relay.gateways.mqtt.connection import Letter
 from relay.gateways.mqtt.inflow import Arrival
 from relay.gateways.mqtt.setup import Broker
@@ -51,7 +50,8 @@ class Mirror:
             f"it has {format_size(size)}, and max_size is {format_size(self._broker.max_bytes)}. Raise that"
         )
 
-    def arrivals(self, topic: str, message: MQTTMessage) -> list[Arrival]:
+    def arrivals(self, message: Message) -> list[Arrival]:
+        topic = message.topic
         if topic.startswith(self.roll):
             if len(self._neighbours) < limits.MQTT_NEIGHBOURS:
                 self._neighbours.add(marks.tag_of(topic.removeprefix(self.roll)))
@@ -62,15 +62,15 @@ class Mirror:
         topics.check_place(*place)
         if len(message.payload) > self._broker.max_bytes:
             raise Refusal(Reason.TOO_BIG, self._over_limit(len(message.payload)))
-        if not (mark := marks.mark_on(message)):
-            return [Arrival(*place, bytes(message.payload), None, self._own_trail)]
+        if not (mark := marks.mark_in(message.properties)):
+            return [Arrival(*place, message.payload, None, self._own_trail)]
         self._known = self._known or _Known(self._site, wanted)
         if self._tag in mark.via.split() or not self._known.is_new(place[0], mark.id):
             return []
         if len(trail := f"{mark.via} {self._tag}") > ATTRIBUTE_LENGTH:
             raise Refusal(Reason.OVER_LIMIT, "it has crossed too many brokers")
         attributes = dict(islice(mark.attributes.items(), ATTRIBUTES - 1)) | {marks.TRAIL: trail}
-        return [Arrival(*place, bytes(message.payload), mark.created, attributes, bytes.fromhex(mark.id))]
+        return [Arrival(*place, message.payload, mark.created, attributes, bytes.fromhex(mark.id))]
 
     def maintain(self) -> None:
         if self._known:

@@ -1,35 +1,11 @@
 import json
 import subprocess
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
-
-import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from relay.demo.sandbox import wait_until
 from tests.gateways.mqtt.brokers import await_products, bridge, publish, worker
 from tests.servers import program
 
 PASSWORD = "s3cret hush/word"
-
-
-@pytest.fixture
-def pem(tmp_path):
-    """A certificate for 127.0.0.1 that is its own authority, with its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=test")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
-    )
-    form = serialization.Encoding.PEM
-    private = key.private_bytes(form, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (path := tmp_path / "both.pem").write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(form) + private
-    )
-    return str(path)
 
 
 def test_tls_and_passwords_work_and_each_mistake_is_named(site, new_broker, pem, group, stem, tmp_path):

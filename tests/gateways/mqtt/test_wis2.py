@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import ssl
 import subprocess
 import threading
 import tomllib
@@ -51,8 +52,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
+def serving(pem=None):
     with Server() as server:
+        if pem:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(pem)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+            server.url = f"https://{server.address}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server
@@ -187,6 +193,18 @@ def test_downloads_keep_to_the_hosts_and_the_size(site, broker, server, topic, g
         assert contents(await_products(site, group, 1)) == {"moved": b"good"}
         assert not unlisted.asked
     assert "hush" not in site.log_file.read_text()
+
+
+def test_https_is_verified_and_not_given_up_by_a_redirect(site, broker, server, pem, topic, group):
+    with serving(pem) as secure:
+        secure.answers = {"/good": [b"good"], "/down": [f"{server.url}/x"]}
+        subscribe(site, broker, topic, group, secure)("untrusted", b"good", f"{secure.url}/good")
+        await_log(site, "certificate verify failed")
+        notify = subscribe(site, broker, topic, group, secure, server, ca_file=pem)
+        for name in ("down", "good"):
+            notify(name, b"good", f"{secure.url}/{name}")
+        await_log(site, "redirects to a link without TLS")
+        assert contents(await_products(site, group, 1)) == {"good": b"good"}
 
 
 def test_bad_notifications_are_named_and_inline_content_needs_no_download(site, broker, server, topic, group):
