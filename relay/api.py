@@ -18,6 +18,7 @@ from relay.product import Attributes, Buffer, Product, encode_name, parse_group,
 from relay.queue.entries import Query
 from relay.site.publisher import Publisher
 from relay.subscriptions.parsing import load_subscription, parse_subscription
+from relay.subscriptions.subscription import Subscription
 from relay.words import parse_time
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -34,15 +35,16 @@ def subscribe(
     until: Moment | None = None,
     resume: Location | None = None,
     follow: bool = True,
+    latest: bool = False,
 ) -> Products:
     """Iterate over the products that match, starting an hour back unless `since` says otherwise.
 
     `resume` makes it continue where it last stopped: at a site it is a name, and with an invitation a
     directory. Without `follow`, it ends once it has caught up. `until` ends it at a time in the past,
-    and needs a site.
+    and needs a site. With `latest` it starts with only the newest product of each name, however old.
     """
     follow = follow and until is None
-    return Products(_supply(patterns, site, invitation, since, until, resume, follow), follow=follow)
+    return Products(_supply(patterns, site, invitation, since, until, resume, follow, latest), follow=follow)
 
 
 def subscribe_async(
@@ -54,10 +56,13 @@ def subscribe_async(
     until: Moment | None = None,
     resume: Location | None = None,
     follow: bool = True,
+    latest: bool = False,
 ) -> AsyncProducts:
     """`subscribe`, for trio."""
     follow = follow and until is None
-    return AsyncProducts(_supply(patterns, site, invitation, since, until, resume, follow), follow=follow)
+    return AsyncProducts(
+        _supply(patterns, site, invitation, since, until, resume, follow, latest), follow=follow
+    )
 
 
 def _supply(
@@ -68,17 +73,19 @@ def _supply(
     until: Moment | None,
     resume: Location | None,
     follow: bool,
+    latest: bool,
 ) -> Supply:
     subscription = load_subscription(os.fspath(patterns))
-    start = None if since is None else _unix_seconds(since)
+    start = (0.0 if latest else None) if since is None else _unix_seconds(since)
     end = None if until is None else _unix_seconds(until)
     if end is not None and (invitation is not None or start is None or start > end):
         raise RelayError("`until` works only at a site, and with an earlier `since`. Give both.")
     if invitation is None:
         from relay.local.cursor import Cursor
+        from relay.local.latest import LatestCursor
 
         start = time.time() - limits.NEWCOMER_BACKLOG if start is None else start
-        return Cursor(
+        return (LatestCursor if latest else Cursor)(
             Site.existing(site),
             subscription,
             start,
@@ -86,14 +93,26 @@ def _supply(
             follow=follow,
             until=end,
         )
+    reader = reader_for(os.fspath(invitation), subscription, start, latest=latest, patient=follow)
+    return reader(directory=Path(resume) if resume else None)
+
+
+def reader_for(
+    source: str, subscription: Subscription, since: float | None, *, latest: bool, patient: bool
+) -> Callable[..., Supply]:
+    """What receives from an invitation or an `ldm://` address, given its `directory` and `sync`."""
+    if source.strip().lower().startswith("ldm://"):
+        from relay.gateways.ldm.supply import LdmSupply
+
+        if latest:
+            raise RelayError("An LDM cannot give only the newest of each name. Leave out --latest.")
+        return partial(LdmSupply, source, subscription, since=since, patient=patient)
     from relay.reader.reader import Reader
     from relay.trust.invitations import load_invitation
 
-    loaded = load_invitation(os.fspath(invitation))
-    loaded.check_readable(subscription.groups)
-    return Reader(
-        loaded, subscription, since=start, directory=Path(resume) if resume else None, patient=follow
-    )
+    invitation = load_invitation(source)
+    invitation.check_readable(subscription.groups)
+    return partial(Reader, invitation, subscription, since=since, latest=latest, patient=patient)
 
 
 def _unix_seconds(moment: Moment) -> float:

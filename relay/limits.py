@@ -22,6 +22,7 @@ SUBSCRIPTION_BYTES = 64 * KIB
 PATTERN_STATES = 5_000  # How far a comparison of two pattern lists searches.
 FILTER_MEMORY = 1 * MIB
 CACHED_GROUPS = 2_048
+LATEST_NAMES = 500_000
 
 # Trust
 SITE_NAME_LENGTH = 64
@@ -29,6 +30,7 @@ RIGHTS_LENGTH = 4 * KIB
 CHAIN_PASSES = 12
 KNOWN_PASSES = 100_000
 REVOCATIONS = 20_000
+RENEWALS = 20_000
 ADDRESSES = 8
 
 # Queue
@@ -63,6 +65,7 @@ NEWCOMER_BACKLOG = 1 * HOUR
 # Links
 HANDSHAKE_FRAME_BYTES = 128 * KIB
 FRAME_BYTES = 2 * MIB
+LISTEN_BACKLOG = 1_024
 HANDSHAKES = 512
 HANDSHAKE_WAIT = 10.0
 HEARTBEAT = 2.0
@@ -121,6 +124,7 @@ CACHED_DATES = 4_096
 # Workers
 WORKER_STOP_WAIT = 1.2  # Then it is killed, so that relayd stops within two seconds.
 WORKER_PAUSE = 30.0  # The longest wait before a worker that keeps failing is started again.
+REPLY_BYTES = 16 * MIB  # Of the daemon, to a command.
 WORKER_LINE_BYTES = 4 * KIB
 WORKER_STATUS_BYTES = 1 * MIB
 
@@ -143,6 +147,7 @@ PARTITION_BYTES = 4096 * MIB
 PARTITION_PRODUCTS = 100_000  # So that one is expired in a few seconds.
 ARCHIVE_PROBES = 256  # How many entries are tried for one id or name.
 ARCHIVE_STRETCHES = 1_000
+REMNANT_BYTES = 10_000 * MIB  # For the newest of each name, where there is no max_size to take half of.
 
 # Actions
 ACTION_BATCH_PRODUCTS = 8_192  # What is waiting is acted on together, so that each file is opened once.

@@ -12,6 +12,8 @@ from relay.errors import RelayError
 
 ID_BYTES = 16
 GROUP_SYNTAX = r"[a-z0-9_+-]+(?:\.[a-z0-9_+-]+)*"
+SITES_GROUP = "relay.sites"
+"""Each site notes here who comes and goes. Only a pattern that starts with `relay.` selects it."""
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 Attributes: TypeAlias = Mapping[str, str | int]
@@ -67,11 +69,11 @@ def parse_id(text: str) -> bytes:
 
 # Names travel as bytes, so that a file name that is not UTF-8 arrives as it left.
 def encode_name(name: str) -> bytes:
-    return name.encode(errors="surrogateescape")
+    return name.encode("utf-8", "surrogateescape")
 
 
 def decode_name(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")
+    return name.decode("utf-8", "surrogateescape")
 
 
 def content_digest(group: bytes, name: bytes, content: Buffer) -> bytes:

@@ -74,8 +74,7 @@ class Site:
         if self.node:
             return
         clock, network = Clock(self._timeline.now, self._wall()), Network(self.key, self.own)
-        for signed in self.store.recall("revocation").values():
-            network.learn_revocation(signed)
+        network.restore(self.store.recall)
         context = Context(
             network, self.store, self.settings, clock, self._report, log.getChild(self.name), self._random
         )

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from relay import limits
-from relay.archive.layout import DIRECTORY, INDEX_FILE, INDEX_VERSION, id_key, name_key
+from relay.archive.layout import (
+    DIRECTORY,
+    INDEX_FILE,
+    INDEX_VERSION,
+    PLACE_QUERY,
+    RECORD_TABLES,
+    id_key,
+    name_key,
+)
 from relay.errors import Reason
 from relay.queue import records
 from relay.queue.annex import Annex, Located
@@ -70,9 +78,8 @@ class Archive(Annex):
         return max((end or 0 for [end] in ends), default=0)
 
     def read(self, position: int, with_body: bool) -> Record | None:
-        for table in ("entries", "chunks"):
-            query = f"select file, position, at from {table} join partitions on id = part where position = ?"
-            if places := self._rows(query, position):
+        for table in RECORD_TABLES:
+            if places := self._rows(PLACE_QUERY.format(table), position):
                 return next(self._read(places, with_body), None)
         return None
 
@@ -128,6 +135,18 @@ class Archive(Annex):
         select = """select position from keys where key = ? and created > ? and created <= ?
             order by created desc, position desc limit ?"""
         return [position for [position] in self._rows(select, key, after, until, limits.ARCHIVE_PROBES)]
+
+    def newest_in(self, groups: Patterns) -> list[int]:
+        streams = self._rows("select id, group_name from streams")
+        wanted = ",".join(str(stream) for stream, group in streams if group in groups)
+        query = f"select distinct position from newest where stream in ({wanted}) order by position"
+        return [position for [position] in self._rows(query)]
+
+    def newest_of(self, network: bytes, key: StreamKey, start: int, end: int) -> list[int]:
+        query = (
+            f"select distinct position from newest where stream = {_STREAM} and number >= ? and number < ?"
+        )
+        return [position for [position] in self._rows(query, network, *key, start, end)]
 
     def has_stream(self, network: bytes, key: StreamKey) -> bool:
         return bool(self._rows(f"select 1 where {_STREAM} is not null", network, *key))

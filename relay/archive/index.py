@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
+from blake3 import blake3
 from sqlite_utils import Database, Migrations
 
 from relay import limits
-from relay.archive.layout import id_key, name_key
+from relay.archive.layout import PLACE_QUERY, RECORD_TABLES, id_key, name_key
 from relay.archive.partition import Partition
 from relay.queue.database import migrate
 from relay.queue.entries import Entry
 from relay.queue.records import Record
 
 _CACHE_KIB = 32 * 1024
+_NOTE_NEWEST = """insert into newest values (?, ?, ?, ?, ?, ?) on conflict do update
+    set (stream, number, created, position, place) = (?2, ?3, ?4, ?5, ?6)
+    where iif(stream = ?2, number < ?3, created <= ?4)"""
 _migrations = Migrations("relay-archive")
 
 
@@ -38,6 +44,10 @@ def create_tables(database: Database) -> None:
         "index chunks_by_part on chunks (part)",
         """table keys (key integer, created real, position integer, primary key (key, created, position))
             without rowid""",
+        """table newest (key blob primary key, stream integer not null, number integer not null,
+            created real not null, position integer not null, place integer not null) without rowid""",
+        "index newest_by_position on newest (position)",
+        "index newest_by_stream on newest (stream, number)",
     ):
         database.execute(f"create {statement}")
     database.execute("pragma user_version = 1")  # For readers, which do without sqlite-utils.
@@ -68,7 +78,9 @@ class Index:
     def _number(self, query: str) -> int:
         return int(self._execute(query).fetchone()[0] or 0)
 
-    def add_entry(self, partition: Partition, offset: int, record: Record, entry: Entry) -> None:
+    def add_entry(
+        self, partition: Partition, offset: int, record: Record, entry: Entry, *, keeps_newest: bool
+    ) -> None:
         [stream] = self._execute(
             "insert into streams values (null, ?, ?, ?, ?) "
             "on conflict do update set last = max(last, excluded.last) returning id",
@@ -80,6 +92,18 @@ class Index:
             (*place, stream, entry.bundle.start, entry.bundle.end, entry.late),
         )
         self._database.conn.executemany("insert or ignore into keys values (?, ?, ?)", _keys(record, entry))
+        if keeps_newest:
+            self._database.conn.executemany(_NOTE_NEWEST, _names(stream, record, entry))
+
+    def newest_below(self, position: int) -> Iterator[tuple[int, set[int]]]:
+        """The position of each entry that has the newest of some names, and their indexes in it."""
+        query = "select position, place from newest where position < ? order by position"
+        for found, rows in groupby(self._execute(query, [position]), key=itemgetter(0)):
+            yield found, {place for _, place in rows}
+
+    def place_of(self, position: int) -> tuple[str, int] | None:
+        places = (self._execute(PLACE_QUERY.format(table), [position]).fetchone() for table in RECORD_TABLES)
+        return next(((file, offset) for file, _, offset in filter(None, places)), None)
 
     def add_chunk(self, partition: Partition, offset: int, record: Record) -> None:
         # Two entries can share a chunk. The later copy is the one that lasts.
@@ -103,7 +127,7 @@ class Index:
 
     def empty(self, partition: Partition, entries: Iterable[tuple[Record, Entry]]) -> None:
         """Forget what a partition holds. `entries` are those that can still be read from its file."""
-        span, unread = (partition.id, partition.stop - 1), partition.products
+        span, unread = (0 if partition.is_remnant else partition.id, partition.stop - 1), partition.products
         for record, entry in entries:
             delete = "delete from keys where key = ? and created = ? and position = ?"
             self._database.conn.executemany(delete, _keys(record, entry))
@@ -111,6 +135,7 @@ class Index:
         if unread:
             self._execute("delete from keys where position between ? and ?", span)  # This reads every key.
         self._execute("delete from entries where position between ? and ?", span)
+        self._execute("delete from newest where position between ? and ?", span)
         self._execute("delete from chunks where part = ?", [partition.id])
         self._execute("delete from streams where not exists (select 1 from entries where stream = id)")
         self._execute("update stretches set start = min(stop, max(start, ?))", [partition.stop])
@@ -146,3 +171,10 @@ def _keys(record: Record, entry: Entry) -> Iterator[tuple[int, float, int]]:
     for index in (*bundle.present, *entry.listed):
         yield id_key(bundle.id(index)), 0.0, record.position
         yield name_key(bundle.group, columns.names[index]), columns.created[index], record.position
+
+
+def _names(stream: int, record: Record, entry: Entry) -> Iterator[tuple[bytes, int, int, float, int, int]]:
+    bundle, columns = entry.bundle, entry.bundle.columns
+    for index in (*bundle.present, *entry.listed):
+        key = blake3(b"%b%b %b" % (entry.network, bundle.group.encode(), columns.names[index])).digest(12)
+        yield key, stream, bundle.first + index, columns.created[index], record.position, index

@@ -18,13 +18,15 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from relay import limits
 from relay.archive.index import Index, Stretch
 from relay.archive.layout import DIRECTORY, INDEX_FILE
-from relay.archive.partition import Partition, contents, marker_of
+from relay.archive.partition import REMNANT_IDS, Partition, contents, marker_of
+from relay.archive.remnant import survivors
 from relay.archive.setup import Policy
 from relay.errors import RelayError
 from relay.files import sync
@@ -134,7 +136,7 @@ class Keeper:
         elif self._stretch.patterns != self.policy.groups.text:
             self._begin_stretch(self._stretch.stop)
         self._stretch.stop = record.end
-        self._stretch.ordinal = record.ordinal + (len(entry.shown) if entry else 0)
+        self._stretch.ordinal = record.ordinal + (entry.counted if entry else 0)
         return True
 
     def _begin_stretch(self, start: int) -> None:
@@ -154,7 +156,8 @@ class Keeper:
 
     def _note(self, partition: Partition, offset: int, record: Record, entry: Entry | None) -> None:
         if entry:
-            self._index.add_entry(partition, offset, record, entry)
+            keeps_newest = entry.bundle.group in self.policy.latest
+            self._index.add_entry(partition, offset, record, entry, keeps_newest=keeps_newest)
             partition.count(offset, record, entry)
         else:
             self._index.add_chunk(partition, offset, record)
@@ -164,15 +167,20 @@ class Keeper:
             return self._open
         self.sync()
         self.close()
-        partition = Partition(record.position, segment_name(record), latest=record.latest)
+        partition = Partition(
+            record.position, segment_name(record.latest, record.position), latest=record.latest
+        )
+        self._open = partition, self._create(partition)
+        return self._open
+
+    def _create(self, partition: Partition) -> BinaryIO:
         # Listed before it exists, or recovery would take records that were never synced for archived.
         self._index.save_partition(partition)
         self._index.commit()
         path = self._directory / partition.file
         path.touch(0o600)
-        self._open = partition, path.open("wb")
         sync(self._directory)
-        return self._open
+        return path.open("wb")
 
     def _has_room(self, partition: Partition, record: Record) -> bool:
         full = min(limits.PARTITION_BYTES, (self.policy.max_bytes or 2**63) // 16)
@@ -203,10 +211,12 @@ class Keeper:
         if time.monotonic() < self._expire_at:
             return False
         self.sync()
-        if (oldest := next(self._index.partitions(), None)) and self._is_over_limit(oldest):
+        first_two = list(islice(self._index.partitions(), 2))
+        oldest = next((each for each in first_two if not each.is_remnant), None)
+        if oldest and self._is_over_limit(oldest):
             if self._open and self._open[0].id == oldest.id:
                 self.close()
-            self._delete(oldest)
+            self._delete_but_for_the_newest(first_two[: first_two.index(oldest) + 1])
             self._stretch = self._index.last_stretch()
             return True
         if (free := shutil.disk_usage(self._directory).free) < limits.DISK_RESERVE:
@@ -215,17 +225,39 @@ class Keeper:
         return False
 
     def _is_over_limit(self, oldest: Partition) -> bool:
-        _, max_age, max_bytes = self.policy
+        max_age, max_bytes = self.policy.max_age, self.policy.max_bytes
         is_old = max_age is not None and oldest.latest < time.time() - max_age
         return is_old or (max_bytes is not None and self._index.total_bytes > max_bytes)
 
-    def _delete(self, partition: Partition) -> None:
-        path = self._directory / partition.file
-        self._index.empty(partition, ((record, entry) for _, record, entry in contents(path) if entry))
+    def _delete_but_for_the_newest(self, partitions: list[Partition]) -> None:
+        """They are the oldest partition, after any remnant of earlier ones."""
+        first, last = partitions[0], partitions[-1]
+        if not next(self._index.newest_below(last.stop), None):
+            self._delete(*partitions)
+            return
+        label = next(each for each in REMNANT_IDS if each != first.id)
+        remnant = Partition(label, segment_name(last.latest, label))
+        room = self.policy.max_bytes // 2 if self.policy.max_bytes else limits.REMNANT_BYTES
+        excess = first.is_remnant * (first.size - room)
+        with self._create(remnant) as file:
+            for record in survivors(self._index, self._directory, last.stop, self.policy.latest, excess):
+                file.writelines(records.encode_again(self._queue.ring.marker, record))
+        sync(self._directory / remnant.file)
+        self._delete(*partitions, successor=remnant)
+        if not remnant.size:
+            self._delete(remnant)
+
+    def _delete(self, *partitions: Partition, successor: Partition | None = None) -> None:
+        for partition in (each for each in partitions if each.size):
+            listed = contents(self._directory / partition.file)
+            self._index.empty(partition, ((record, entry) for _, record, entry in listed if entry))
+        if successor:
+            self._adopt(successor)
         self._index.commit()
-        path.unlink(missing_ok=True)
-        sync(self._directory)
-        self._index.drop(partition)
+        for partition in partitions:
+            (self._directory / partition.file).unlink(missing_ok=True)
+            sync(self._directory)
+            self._index.drop(partition)
         self._index.commit()
 
     def close(self) -> None:

@@ -5,6 +5,8 @@ from xxhash import xxh3_64_intdigest
 DIRECTORY = "archive"
 INDEX_FILE = "index.db"
 INDEX_VERSION = 1
+RECORD_TABLES = ("entries", "chunks")
+PLACE_QUERY = "select file, position, at from {} join partitions on id = part where position = ?"
 
 
 def id_key(product_id: bytes) -> int:

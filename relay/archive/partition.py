@@ -9,6 +9,9 @@ from relay.queue import records
 from relay.queue.entries import Entry
 from relay.queue.records import MARKER_BYTES, Kind, Record
 
+REMNANT_IDS = (1, 2)
+"""No record has these positions. A remnant sorts first, and is written beside the one that it replaces."""
+
 
 @dataclass
 class Partition:
@@ -20,6 +23,10 @@ class Partition:
     products: int = 0
     earliest: float = 0.0
     latest: float = 0.0
+
+    @property
+    def is_remnant(self) -> bool:
+        return self.id in REMNANT_IDS
 
     def count(self, offset: int, record: Record, entry: Entry) -> None:
         self.stop, self.size = record.end, offset + record.length

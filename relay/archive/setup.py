@@ -10,29 +10,45 @@ from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with
 from relay.subscriptions.patterns import Patterns, example, parse_patterns
 from relay.words import format_size, parse_duration
 
-EXAMPLES = {"groups": '"wx.*,!wx.radar.*"', "max_age": '"30d"', "max_size": '"2TB"'}
+EXAMPLES = {"groups": '"wx.*,!wx.radar.*"', "max_age": '"30d"', "max_size": '"2TB"', "latest": '"plant.*"'}
 
 
 class Policy(NamedTuple):
     groups: Patterns
     max_age: float | None = None
     max_bytes: int | None = None
+    latest: Patterns = Patterns([])
+    """Those of the groups in which the newest product of each name does not expire."""
 
 
 class _Fields(Fields):
-    groups: str = "*"
+    groups: str | None = None
+    latest: str | None = None
     max_age: str | None = None
     max_size: str | int | None = None
 
 
 def parse(table: Table, directory: Path) -> Policy:
     fields = read_table(table, _Fields, EXAMPLES)
+    latest = parsed("latest", _some_groups, fields.latest) if fields.latest else Patterns([])
     if fields.max_age is None and fields.max_size is None:
-        raise Mistake("archive", 'The archive has no limit. Add max_age = "30d", max_size = "2TB" or both.')
+        if fields.groups or not fields.latest:
+            raise Mistake(
+                "archive", 'The archive has no limit. Add max_age = "30d", max_size = "2TB" or both.'
+            )
+        fields.max_age = "1h"
+    groups = parsed(
+        "groups", _some_groups, (fields.latest or "*") if fields.groups is None else fields.groups
+    )
+    if stray := example((latest,), outside=(groups,)):
+        raise Mistake(
+            "latest", f"latest has groups that are not archived, such as {stray}. Add them to groups."
+        )
     return Policy(
-        parsed("groups", _some_groups, fields.groups),
+        groups,
         None if fields.max_age is None else parsed("max_age", _age, fields.max_age),
         None if fields.max_size is None else parsed("max_size", _size, fields.max_size),
+        latest,
     )
 
 

@@ -17,7 +17,9 @@ _MODULES = {
     "init": "membership",
     "invite": "membership",
     "join": "membership",
-    "revoke": "membership",
+    "renew": "passes",
+    "revoke": "passes",
+    "rekey": "passes",
     "peer": "membership",
     "insert": "insert",
     "watch": "watch",
@@ -27,6 +29,7 @@ _MODULES = {
     "read": "read",
     "pqact": "pqact",
     "ldm": "ldm",
+    "web": "web",
     "status": "status",
     "groups": "groups",
     "trace": "trace",
@@ -37,6 +40,7 @@ _MODULES = {
     "demo": "demo",
     "encode": "textsafe",
     "decode": "textsafe",
+    "completion": "completion",
 }
 
 

@@ -1,4 +1,4 @@
-"""`relay init`, `invite`, `join`, `revoke` and `peer`."""
+"""`relay init`, `invite`, `join` and `peer`."""
 
 import click
 
@@ -13,11 +13,7 @@ from relay.site.credentials import load_credentials
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns
 from relay.trust.invitations import load_invitation
-from relay.words import counted, format_time, is_loopback
-
-
-def _tell_daemon(site: Site) -> bool:
-    return control.ask(site, control.Reload()) is not None
+from relay.words import format_time, is_loopback
 
 
 @click.command()
@@ -76,7 +72,7 @@ def invite(
     invitation = setup.invite(
         site, name, read=_rights(read), publish=_rights(publish), lifetime=expires, network=network, **rights
     )
-    _tell_daemon(site)
+    control.reload(site)
     click.echo(invitation)
     credentials = load_credentials(site)
     if not network and len(credentials.passes) > 1 and invitation.ticket.network == credentials.own.network:
@@ -109,26 +105,10 @@ def join(invitation: str, want: str | None, since: float | None) -> None:
         setup.create_site(site, loaded.ticket.name)
     first_network = len(load_credentials(site).passes) == 1
     member = setup.join(site, loaded, want, since)
-    start = "" if _tell_daemon(site) else " Start relayd to connect."
+    start = "" if control.reload(site) else " Start relayd to connect."
     say(f"Joined {member.network_name} as {member.name}, until {format_time(member.expires)}.{start}")
     if first_network and Log(site.directory).ring.ordinal:
         say(f"Earlier inserts do not go to {member.network_name}. Insert them again if they should.")
-
-
-@click.command()
-@click.argument("name")
-@site_option
-def revoke(name: str) -> None:
-    """Withdraw a name's invitations, and all their descendants.
-
-    \b
-    Example:
-      relay revoke ou-metlab
-    """
-    site = Site.existing()
-    revoked = setup.revoke(site, name)
-    later = "" if _tell_daemon(site) else " The network hears of it when relayd starts."
-    say(f"Revoked {counted(len(revoked), 'invitation')} of {name}.{later}")
 
 
 @click.group()
@@ -155,7 +135,7 @@ def add(address: str, network: str | None) -> None:
     """
     site = Site.existing()
     member = setup.add_peer(site, address, network)
-    _tell_daemon(site)
+    control.reload(site)
     say(f"Added {address} as a peer in the network {member.network_name}.")
 
 
@@ -171,7 +151,7 @@ def remove(address: str) -> None:
     """
     site = Site.existing()
     setup.remove_peer(site, address)
-    _tell_daemon(site)
+    control.reload(site)
     again = " It may still be chosen as a source, unless discover = false." * load_config(site).discover
     say(f"Removed {address}.{again}")
 

@@ -13,6 +13,7 @@ from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
+from relay.local.latest import LatestCursor
 from relay.product import Product
 from relay.subscriptions.parsing import load_subscription
 
@@ -23,10 +24,11 @@ from relay.subscriptions.parsing import load_subscription
     "--since", type=TIME, default="all", help="Only what arrived since, like 10m or 2027-01-02T08:00."
 )
 @click.option("--until", type=TIME, help="Only what arrived before this time.")
+@click.option("--latest", is_flag=True, help="Begin with only the newest product of each name.")
 @click.option("-f", "--follow", is_flag=True, help="Go on listing products as they arrive.")
 @json_option
 @site_option
-def ls(patterns: str, since: float, until: float | None, follow: bool, as_json: bool) -> None:
+def ls(patterns: str, since: float, until: float | None, latest: bool, follow: bool, as_json: bool) -> None:
     """List the products in the queue and the archive, oldest first.
 
     \b
@@ -39,7 +41,7 @@ def ls(patterns: str, since: float, until: float | None, follow: bool, as_json: 
     if until is not None and until < since:
         raise RelayError("--until is earlier than --since. Swap them.")
     start_logging(verbose=False)
-    cursor = Cursor(
+    cursor = (LatestCursor if latest else Cursor)(
         Site.existing(), load_subscription(patterns), since, until=until, with_bodies=False, follow=follow
     )
     with Products(cursor, follow=follow) as products:

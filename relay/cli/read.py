@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from relay.api import reader_for
 from relay.cli.common import TIME, json_option, print_product, say, start_logging
 from relay.consumer import Products, Supply
 from relay.product import Product
 from relay.subscriptions.parsing import load_subscription
-from relay.trust.invitations import load_invitation
 from relay.words import counted
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--since", type=TIME, help="How far back to start the first time, like 10m or all. Default: 1h."
 )
+@click.option("--latest", is_flag=True, help="Begin with only the newest product of each name, however old.")
 @click.option("--once", is_flag=True, help="Stop when caught up.")
 @json_option
 def read(
@@ -47,13 +48,15 @@ def read(
     pqact: tuple[Path, ...],
     scour: tuple[Path, ...],
     since: float | None,
+    latest: bool,
     once: bool,
     as_json: bool,
 ) -> None:
     """Receive products, with no site, daemon or open port.
 
-    INVITATION is the line from `relay invite`, or a file that holds it. Run again with the same DIR, the
-    reader resumes where it stopped. Without --to or --pqact, products are only listed.
+    INVITATION is the line from `relay invite`, or a file that holds it, or ldm://HOST[:PORT] for an LDM.
+    Run again with the same DIR, the reader resumes where it stopped. Without --to or --pqact, products are
+    only listed.
 
     Rules run in the current directory, which is also where the reader keeps its place if there is no DIR.
     SIGHUP reloads them.
@@ -66,12 +69,9 @@ def read(
     from relay.pqact.protection import OWN, Protection, wards_for
     from relay.pqact.setup import Setup
     from relay.reader.folder import STATE_DIRECTORY, Folder
-    from relay.reader.reader import Reader
 
     start_logging(verbose=not once)
-    loaded, subscription = load_invitation(invitation), load_subscription(patterns)
-    loaded.check_readable(subscription.groups)
-    reader = partial(Reader, loaded, subscription, since=since, patient=not once)
+    reader = reader_for(invitation, load_subscription(patterns), since, latest=latest, patient=not once)
     own = [ward for each in (invitation, patterns) if isfile(each) for ward in wards_for(each, OWN)]
     folder = Folder(to, Protection(own).what_is) if to else None
     state = (to or Path.cwd()) / STATE_DIRECTORY

@@ -99,8 +99,14 @@ class Bundle:
     """A seal and the bodies that travel with it. `absent` lists the products whose bodies do not."""
 
     def __init__(
-        self, seal: bytes, bodies: Buffer = b"", absent: Iterable[int] = (), header: Header | None = None
+        self,
+        seal: bytes,
+        bodies: Buffer = b"",
+        absent: Iterable[int] = (),
+        header: Header | None = None,
+        start: int = 0,
     ) -> None:
+        """A `start` makes it stand for earlier numbers too."""
         self.seal = seal
         self.bodies = bodies
         self.absent = frozenset(absent)
@@ -110,7 +116,7 @@ class Bundle:
         self.count = len(self.columns.names)
         self.large = bool(self.columns.chunks)
         self.first = self.header.first
-        self.start = self.first - self.header.skipped
+        self.start = start or self.first - self.header.skipped
         self.end = self.first + self.count
 
     @property
@@ -137,12 +143,12 @@ class Bundle:
             return self
         absent = self.absent.union(indexes)
         bodies = b"".join(self.body(index) for index in self.present if index not in absent)
-        return Bundle(self.seal, bodies, absent, self.header)
+        return Bundle(self.seal, bodies, absent, self.header, self.start)
 
     def merged(self, other: "Bundle") -> "Bundle":
         """The bodies of two copies of one bundle, together."""
         bodies = b"".join((other if i in self.absent else self).body(i) for i in range(self.count))
-        return Bundle(self.seal, bodies, self.absent & other.absent, self.header)
+        return Bundle(self.seal, bodies, self.absent & other.absent, self.header, self.start)
 
     def check_bodies(self) -> None:
         """Check the bodies against the header. The header's signature is the caller's business."""

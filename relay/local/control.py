@@ -131,7 +131,7 @@ class Client:
     def __init__(self, connection: socket.socket, timeout: float | None = limits.WRITER_WAIT) -> None:
         self.socket = connection
         connection.settimeout(timeout)
-        self._reader = FrameReader(limits.FRAME_BYTES)
+        self._reader = FrameReader(limits.REPLY_BYTES)
         self._replies: deque[Reply] = deque()
 
     def send(self, request: Request, body: Buffer = b"") -> None:
@@ -175,3 +175,8 @@ def ask(site: Site, request: Request, timeout: float | None = limits.WRITER_WAIT
         raise RelayError(reply.message)
     assert isinstance(reply, Done)
     return reply
+
+
+def reload(site: Site) -> bool:
+    """Have the daemon read its files again. Say whether it is running."""
+    return ask(site, Reload()) is not None

@@ -1,7 +1,6 @@
 """Reading a site's queue and archive from another process, without a lock."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -78,7 +77,6 @@ class Cursor(Supply):
         self._with_bodies = with_bodies
         self._file = site.directory / "cursors" / f"{name}.v1" if name else None
         self._log = whole_log(site.directory)
-        self._ring_file = (site.directory / RING_FILE).stat()
         self._scanned = 0
         self._client: control.Client | None = None
         self._reported_at = 0.0
@@ -167,7 +165,7 @@ class Cursor(Supply):
         for record in records:
             entry = Entry.load(record) if record.kind == Kind.ENTRY else None
             enough = take(record, entry)
-            shown = len(entry.shown) if entry else 0
+            shown = entry.counted if entry else 0
             self._place = Place(record.end, 0, record.epoch, record.ordinal + shown, record.latest)
             if enough:
                 self._ahead = records
@@ -200,7 +198,7 @@ class Cursor(Supply):
     def _check_not_replaced(self) -> None:
         path = self._site.directory / RING_FILE
         drained = not self._log.seek(self._place.position)
-        if drained and path.exists() and not os.path.samestat(path.stat(), self._ring_file):
+        if drained and self._log.ring.is_replaced:
             raise RelayError(f"{path} has been replaced with a new queue. Start again, to read that one.")
 
     def _select(self, record: Record, entry: Entry, done: int) -> list[int]:

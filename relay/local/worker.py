@@ -74,7 +74,10 @@ class Worker:
         return self._orders.table
 
     def may_export(self, entry: Entry) -> bool:
-        return entry.network.hex() in self._orders.exportable
+        return self.exports(entry.network)
+
+    def exports(self, network: bytes) -> bool:
+        return network.hex() in self._orders.exportable
 
     def cursor(self, subscription: Subscription, sync: Callable[[], None], **options: Any) -> Cursor:
         """Its durable place in the queue. The spool keeps what lies beyond, however long it is down."""

@@ -31,6 +31,8 @@ class Settings:
     discover: bool = True
     max_downstreams: int = 2000
     rate_caps: Mapping[str, int] = field(default_factory=dict)
+    latest: bool = False
+    """Whether to begin with only the newest product of each name."""
 
 
 @dataclass

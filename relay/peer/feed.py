@@ -14,6 +14,7 @@ from relay.peer.link import Link
 from relay.peer.messages import Frame, Have, Offer, Push, bounds_of, read_ranges
 from relay.peer.outbox import Outbox, Priority
 from relay.peer.routes import Routes
+from relay.peer.thinning import Sifter, Step, Thinning
 from relay.peer.witness import Witness
 from relay.queue.entries import Entry, StreamKey
 from relay.queue.store import Mark, Store
@@ -26,7 +27,7 @@ _IDLE_MARK_INTERVAL = 60.0
 
 
 class Feed:
-    def __init__(self, context: Context, store: Store, link: Link, witness: Witness) -> None:
+    def __init__(self, context: Context, store: Store, link: Link, witness: Witness, sifter: Sifter) -> None:
         self.link = link
         self.store = store
         self.generation = 0
@@ -40,6 +41,11 @@ class Feed:
         self._streams: dict[StreamKey, StreamFlow] = {}
         self._chunks: dict[str, ChunkFlow] = {}
         self._answers = AnswerFlow()
+        self._sifter = sifter
+        self.thinning = Thinning(store, sifter, {}, self._send)
+        self._unhurried: dict[StreamKey, Ranges] = {}
+        """News of groups that the peer takes at its own pace."""
+        self._unhurried_alarm = Alarm(self._clock, self._announce)
         self._introduced: set[bytes] = set()
         self._news: dict[StreamKey, Ranges] = {}
         self._unannounced: dict[StreamKey, Ranges] = {}
@@ -48,13 +54,16 @@ class Feed:
         self._announce_alarm = Alarm(self._clock, lambda: link.wake())
         self._marked: Mark | None = None
 
-    def open(self, backlog: dict[StreamKey, Ranges]) -> None:
+    def open(self, backlog: dict[StreamKey, Ranges], *, latest: bool) -> None:
         """Answer a subscription with what there is to catch up on."""
         for key, flow in self._streams.items():
             flow.due = Ranges()
             self._unannounced.pop(key, None)
         self._streams.clear()
         self._openings += 1
+        self.thinning.is_abandoned = True
+        self.thinning = Thinning(self.store, self._sifter, backlog if latest else {}, self._send)
+        self._unhurried = {}
         self._news = backlog
         self._announce(self.store.mark, opening=True)
 
@@ -64,7 +73,12 @@ class Feed:
     def offer(self, entry: Entry, terms: Terms) -> None:
         """Pass on a new entry."""
         key, start, end = entry.key, entry.bundle.start, entry.bundle.end
-        if self._openings or not self.routes.pushes(key) or self.link.peer.stamp in entry.path:
+        if terms.every:
+            self._unhurried.setdefault(key, Ranges()).add(start, end)
+            self._unhurried_alarm.set(terms.every / 10)
+            return
+        is_early = self._openings or key[1] in self.thinning.waiting
+        if is_early or not self.routes.pushes(key) or self.link.peer.stamp in entry.path:
             self._news.setdefault(key, Ranges()).add(start, end)
             self._announce_soon()
             return
@@ -93,13 +107,21 @@ class Feed:
         if not flow and self._streams.get(flow.key) is flow:
             del self._streams[flow.key]
 
-    def frame(self, bundle: Bundle, path: bytes, terms: Terms, channel: int) -> Frame | None:
+    def frame(
+        self, bundle: Bundle, path: bytes, terms: Terms, channel: int, step: Step | None
+    ) -> Frame | None:
         """A bundle as this peer wants it, unless its origin has been revoked."""
         if not self.introduce(bundle):
             return None
-        bundle = bundle.without(terms.unwanted_bodies(bundle.columns, self._clock.wall))
+        unwanted = terms.unwanted_bodies(bundle.columns, self._clock.wall)
+        superseded = step.superseded(bundle.first) if step else []
+        bundle = bundle.without(
+            unwanted | set(range(bundle.count)).difference(step.kept) if step else unwanted
+        )
         self._witness.sent(bundle, self.link.peer)
-        return Frame(Push(channel, bundle.seal, sorted(bundle.absent), path), bundle.bodies)
+        return Frame(
+            Push(channel, bundle.seal, sorted(bundle.absent), path, superseded=superseded), bundle.bodies
+        )
 
     def introduce(self, bundle: Bundle) -> bool:
         """See that the peer can check a seal. Say whether it is still worth checking."""
@@ -108,7 +130,7 @@ class Feed:
             return False
         if origin.id not in self._introduced:
             self._introduced.add(origin.id)
-            self.link.send(messages.Introduce(origin.chain))
+            self.link.send(messages.Introduce(self._context.network.freshest(origin).chain))
         return True
 
     def is_behind(self, key: StreamKey) -> bool:
@@ -126,11 +148,15 @@ class Feed:
         if not terms or not self.store.has_stream(key):
             self.link.send_numbers(messages.Lack, key, numbers)
             return
-        flow = self._flow(key, terms, Priority.BACKLOG if self._openings else Priority.LIVE)
-        numbers.remove(*flow.sending)
-        flow.due |= numbers
-        if len(flow.due) > 16 * limits.STREAM_RANGES:
+        due = self._streams[key].due if key in self._streams else Ranges()
+        if len(due) + len(self.thinning.waiting.get(key[1], {}).get(key, ())) > 16 * limits.STREAM_RANGES:
             raise Refusal(Reason.OVER_LIMIT, f"it asks for too many ranges of {message.group}")
+        self.thinning.want(key, numbers | due if terms.every else numbers, paced=bool(terms.every))
+
+    def _send(self, key: StreamKey, numbers: Ranges) -> None:
+        if terms := self.link.terms(key[1]):
+            flow = self._flow(key, terms, Priority.BACKLOG if self._openings else Priority.LIVE)
+            flow.due |= numbers - Ranges.span(*flow.sending)
 
     def on_cancel(self, message: messages.Cancel) -> None:
         key = message.origin, message.group
@@ -167,6 +193,8 @@ class Feed:
     def send_mark(self) -> None:
         mark = self.store.mark
         stale = mark != self._marked or self._clock.now > self._marked_at + _IDLE_MARK_INTERVAL
+        if self.thinning.waiting and self.link.data_sent < self.link.credit:
+            self.link.send(messages.Part(0))  # An empty part says that the promised data is being prepared.
         if stale and self.link.subscription:
             self._announce(mark)
 
@@ -187,11 +215,11 @@ class Feed:
     def _announce(self, mark: Mark | None = None, *, opening: bool = False) -> None:
         offers = [
             Offer(*key, bounds, coming)
-            for coming, streams in ((True, self._unannounced), (False, self._news))
+            for coming, streams in ((True, self._unannounced), (False, self._news), (False, self._unhurried))
             for key, numbers in streams.items()
             for bounds in bounds_of(numbers)
         ]
-        self._news, self._unannounced = {}, {}
+        self._news, self._unannounced, self._unhurried = {}, {}, {}
         self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
         while len(offers) > _OFFERS_PER_MESSAGE:
             self.link.send(Have([offers.pop(0) for _ in range(_OFFERS_PER_MESSAGE)]))

@@ -9,6 +9,7 @@ from relay.codec.bundle import Bundle
 from relay.peer.link import Link
 from relay.peer.messages import Chunk, Frame, Lack, NoChunks
 from relay.peer.outbox import Flow
+from relay.peer.thinning import Step, Thinning
 from relay.queue.entries import StreamKey
 from relay.queue.store import Store
 from relay.ranges import Ranges
@@ -18,8 +19,11 @@ from relay.subscriptions.subscription import Terms
 class Pusher(Protocol):
     link: Link
     store: Store
+    thinning: Thinning
 
-    def frame(self, bundle: Bundle, path: bytes, terms: Terms, channel: int) -> Frame | None: ...
+    def frame(
+        self, bundle: Bundle, path: bytes, terms: Terms, channel: int, step: Step | None
+    ) -> Frame | None: ...
 
     def flow_moved(self, flow: "StreamFlow") -> None: ...
 
@@ -44,17 +48,19 @@ class StreamFlow(Flow):
             # A new epoch's first bundle spans any that its origin lost in a power cut. Those must go first.
             start = max(start, newest.start)
         frame, lacking = None, Ranges((start, end))
-        if found := store.locate(self.key, start, end, newest_first=False):
-            first, last, _ = found
+        if step := self._feed.thinning.step(self.key, start):
+            end = step.end
+        if found := store.locate(self.key, end - 1 if step else start, end, newest_first=False):
+            first, last = start if step else found.start, found.end
             end, lacking = last, lacking.within(start, last)
             if entries := store.copies(self.key, found):
                 bundle = reduce(Bundle.merged, (entry.bundle for entry in entries))
-                frame = self._feed.frame(bundle, entries[0].path, self._terms, channel)
+                frame = self._feed.frame(bundle, entries[0].path, self._terms, channel, step)
             if frame:
                 lacking.remove(first, last)
         self.due.remove(start, end)
         self.sending = start, end
-        self._feed.link.send_numbers(Lack, self.key, lacking)
+        self._feed.link.send_numbers(Lack, self.key, lacking.within(start, end))
         return frame
 
     def sent(self) -> None:

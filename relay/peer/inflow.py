@@ -12,6 +12,7 @@ from relay.peer.asking import Asking
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
+from relay.peer.pace import Pace
 from relay.peer.parcel import Parcel
 from relay.peer.routing import Routing
 from relay.peer.source import Source
@@ -28,6 +29,7 @@ class Host(Protocol):
     context: Context
     routing: Routing
     assembler: Assembler
+    pace: Pace
     waiting_bytes: int
     relinked_at: float
 
@@ -203,6 +205,8 @@ class Inflow:
             self._commit_ready()
         needed = self.expected - self.in_hand
         self.asking.trim(self.expected, needed)
+        if self._terms.every and needed:
+            needed = self._host.pace.allow(self.key, needed, self._terms.every, self._alarm)
         if not self.is_done:
             self._paused &= (
                 self._weight > limits.STREAM_WAITING_BYTES // 2

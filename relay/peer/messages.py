@@ -102,6 +102,8 @@ class Subscribe(Message, tag=11):
     """Bytes a second, or 0 for no cap."""
     resuming: bool = False
     """It has been caught up before, so it must also be told of what has left the queue since."""
+    latest: bool = False
+    """Of the backlog, it wants only the newest product of each name."""
 
 
 class Offer(Record):
@@ -168,6 +170,8 @@ class Push(Message, tag=20):
     """A large product that the sender is still assembling."""
     request: bytes = b""
     """The Fetch that it answers."""
+    superseded: Bounds = []
+    """Numbers in this bundle and just before it that are left out, since newer products have their names."""
 
 
 class Holding(Message, tag=21):
@@ -215,6 +219,10 @@ class Heard(Record):
 
 class Presences(Message, tag=28):
     heard: Annotated[list[Heard], _Items]
+
+
+class Renewed(Message, tag=40):
+    chains: Annotated[list[Chain], _Items]
 
 
 class Visit(Proof, tag=50):
@@ -269,7 +277,7 @@ class State(Enum):
     CLOSED = auto()
 
 
-_ABOUT_THE_LINK: set[type[Message]] = {Bye, Ping, Pong, Credit, Revoked, Roster}
+_ABOUT_THE_LINK: set[type[Message]] = {Bye, Ping, Pong, Credit, Revoked, Renewed, Roster}
 _ASKING: set[type[Message]] = {Subscribe, Start, Ack, Want, Cancel, Route, GetChunks, Fetch}
 _SERVING: set[type[Message]] = {Note, Introduce, Have, Lack, Part, Push, Holding, Chunk, NoChunks, NotFound}
 

@@ -15,6 +15,7 @@ from relay.peer.link import Link
 from relay.peer.messages import Frame, State
 from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
+from relay.peer.standing import Standing
 from relay.queue.store import Store
 from relay.subscriptions.parsing import parse_subscription
 from relay.words import printable
@@ -34,6 +35,7 @@ class Node:
         release = partial(self.close, refusal=Refusal(Reason.LEAVING, "the link is no longer needed"))
         self.dialler = Dialler(context, is_site=is_site, request=request, release=release)
         self.directory = self.dialler.directory
+        self.standing = Standing(context, self.sender, self.directory, self.close)
         self._stopped = False
         self._handshake = Handshake(context, is_site=is_site)
         self._handlers: dict[type[messages.Message], Callable[[Link, Any], None]] = {
@@ -47,7 +49,8 @@ class Node:
             messages.Credit: Link.on_credit,
             messages.Note: self._on_note,
             messages.Introduce: lambda _, message: context.learn(context.network.read(message.chain)),
-            messages.Revoked: lambda link, message: self.revoke(message.revocations, link),
+            messages.Revoked: lambda link, message: self.standing.revoke(message.revocations, link),
+            messages.Renewed: lambda link, message: self.standing.renew(message.chains, link),
             messages.Subscribe: self._on_subscribe,
             messages.Fetch: self.fetcher.on_fetch,
             messages.Roster: self.directory.on_roster,
@@ -144,7 +147,7 @@ class Node:
         context.log.info("linked to %s", link.label)
         if not link.dialled:
             link.send(messages.Accept())
-        self._send_revocations(link, list(context.network.revocations.values()))
+        self.standing.greet(link)
         link.send(messages.Ping(context.clock.now))
         self.directory.greet(link)
         if self.sender:
@@ -171,30 +174,6 @@ class Node:
             "%s says: %s", link.label, link.notes[-1]
         )
 
-    def revoke(self, revocations: list[bytes], source: Link | None = None) -> None:
-        context, news = self.context, []
-        for signed in revocations:
-            if target := context.network.learn_revocation(signed):
-                context.sink.remember("revocation", target.id, signed, promptly=True)
-                context.log.warning("the pass of %s is revoked", target.name)
-                news.append(signed)
-        for link in list(context.links.values()) if news else ():
-            if self._check_standing(link) and link is not source:
-                self._send_revocations(link, news)
-        if news and self.sender:
-            self.sender.drop_revoked()
-
-    def _send_revocations(self, link: Link, revocations: list[bytes]) -> None:
-        for start in range(0, len(revocations), 16):
-            link.send(messages.Revoked(revocations[start : start + 16]))
-
-    def _check_standing(self, link: Link) -> bool:
-        try:
-            self.context.network.check_standing(link.peer, self.context.clock.wall)
-        except Refusal as refusal:
-            self.close(link, refusal)
-        return link.is_open
-
     def _next_heartbeat(self, link: Link) -> None:
         self.context.clock.at(self.context.clock.now + limits.HEARTBEAT, partial(self._heartbeat, link))
 
@@ -208,7 +187,7 @@ class Node:
             self.close(link, Refusal(Reason.SILENT, f"it has said nothing for {limits.SILENCE:.0f} s"))
         elif link.is_backed_up:
             self.close(link, Refusal(Reason.OVER_LIMIT, "it does not read what it is sent"))
-        elif link.is_open and self._check_standing(link):
+        elif link.is_open and self.standing.check(link):
             link.send(messages.Ping(now))
             if link.is_site and link.is_quiet:
                 self.dialler.replan_soon()
@@ -227,11 +206,7 @@ class Node:
         """End a link, telling the peer why."""
         if link.state is not State.CLOSED:
             if refusal.reason is Reason.REVOKED and link.site and link.state is not State.DIALLED:
-                # With the proof in hand, a revoked site refuses inserts that could never leave it.
-                revocations = self.context.network.revocations
-                self._send_revocations(
-                    link, [revocations[each] for each in link.peer.ids if each in revocations]
-                )
+                self.standing.prove_revoked(link)
             link.send(messages.Bye(refusal.reason.value, refusal.detail[:2000]))
             if refusal.reason not in _ORDINARY:
                 self.context.report(refusal.reason, f"refused {link.label}: {refusal.detail}", 1)

@@ -10,6 +10,7 @@ from relay.peer.context import Context
 from relay.peer.source import Source
 from relay.queue.entries import Entry
 from relay.queue.ids import Seen
+from relay.ranges import Ranges
 from relay.subscriptions.subscription import Terms
 from relay.trust.passes import Pass
 
@@ -26,7 +27,14 @@ class _Sorted(NamedTuple):
 
 class Parcel:
     def __init__(
-        self, context: Context, bundle: Bundle, origin: Pass, path: bytes, source: Source | None, terms: Terms
+        self,
+        context: Context,
+        bundle: Bundle,
+        origin: Pass,
+        path: bytes,
+        source: Source | None,
+        terms: Terms,
+        superseded: Ranges | None = None,
     ) -> None:
         self.bundle = bundle
         self.origin = origin
@@ -40,6 +48,7 @@ class Parcel:
         self.weight = len(bundle.seal) + len(bundle.bodies) + _OVERHEAD
         self.assembly: Assembly | None = None
         self._context = context
+        self._superseded = superseded
 
     def _sort(self) -> _Sorted:
         bundle, sink, terms = self.bundle, self._context.sink, self.terms
@@ -47,6 +56,8 @@ class Parcel:
         stream = sink.streams.get(self.key)
         if stream and stream.seen.overlaps(bundle.first, bundle.end):
             known.update(index for index in range(bundle.count) if bundle.first + index in stream.seen)
+        if self._superseded:
+            known.update(index for index in bundle.absent if bundle.first + index in self._superseded)
         if terms.unfiltered and not bundle.large:
             return _Sorted(known, set(), set(), False)
         known |= terms.filtered(bundle.columns)
@@ -75,6 +86,9 @@ class Parcel:
         if too_big:
             context.report(Reason.TOO_BIG, context.sink.misfit(columns), 1)
         entry = context.entry(bundle.without(needless), self.origin, self.path)
+        if self._superseded:
+            entry.bundle = Bundle(bundle.seal, entry.bundle.bodies, entry.bundle.absent, bundle.header)
+            entry.superseded = Ranges.span(bundle.start, entry.bundle.start).bounds
         entry.lacking, entry.listed = sorted(bundle.absent - needless), sorted(listed)
         stream = context.sink.streams.get(self.key)
         entry.late = bool(stream and bundle.end <= stream.next)

@@ -20,6 +20,8 @@ class Progress:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._marks = context.sink.recall("mark")
+        self._wants_latest = context.settings.latest
+        self._started = context.clock.wall
         since = context.settings.since
         first = context.clock.wall - limits.NEWCOMER_BACKLOG if since is None else since
         saved = context.sink.recall("progress").get(b"", (first, first, 0.0, b""))
@@ -53,12 +55,16 @@ class Progress:
             max(0.0, context.clock.wall - since) + transit,
             context.rate_cap(link),
             resuming=bool(self._caught_up_at),
+            latest=self._wants_latest,
         )
 
     def reached(self, link: Link, mark: Mark) -> None:
         sink = self._context.sink
         self._marks[link.peer.site] = mark
         self._caught_up_at = self._context.clock.wall
+        if self._wants_latest:
+            # Another relay must not send what this one left out.
+            self._wants_latest, self._floor = False, self._started
         sink.remember("mark", link.peer.site, mark)
         self._save()
         sink.when_durable(partial(link.send, messages.Ack(mark)))

@@ -13,6 +13,7 @@ from relay.peer.context import Context
 from relay.peer.inflow import Inflow
 from relay.peer.link import Link
 from relay.peer.messages import read_ranges
+from relay.peer.pace import Pace
 from relay.peer.parcel import Parcel
 from relay.peer.progress import Progress
 from relay.peer.routing import Routing
@@ -36,6 +37,7 @@ class Receiver:
         self.assembler = Assembler(context)
         self.inflows: dict[StreamKey, Inflow] = {}
         self.waiting_bytes = 0
+        self.pace = Pace(context.clock)
         self.relinked_at = context.clock.now
         self._sender = sender
         self._progress = Progress(context)
@@ -133,18 +135,22 @@ class Receiver:
         if not (terms := context.terms(bundle.group)):
             return
         stream, inflow = context.sink.streams.get(key), self.inflows.get(key)
+        superseded, first = Ranges(), bundle.first
+        if message.superseded and (terms.every or context.settings.latest):
+            superseded = read_ranges(message.superseded)
+            first = bundle.start = max(1, min(superseded.start, bundle.start))
         span = Ranges.span(bundle.start, bundle.end)
-        if stream and stream.seen.covers(bundle.first, bundle.end):
+        if stream and stream.seen.covers(first, bundle.end):
             if not message.early:
                 self.routing.duplicated(source, key, span)
             return
-        if inflow and not message.early and inflow.in_hand.covers(bundle.first, bundle.end):
+        if inflow and not message.early and inflow.in_hand.covers(first, bundle.end):
             self.routing.duplicated(source, key, span)
             self._offer(source, key, span)
             return
         if not self._verify(source, bundle, key):
             return
-        parcel = Parcel(context, bundle, origin, message.path, source, terms)
+        parcel = Parcel(context, bundle, origin, message.path, source, terms, superseded)
         if message.early:
             self._read_ahead(parcel, source)
             return
@@ -176,6 +182,8 @@ class Receiver:
             if refusal.reason not in _BLAMELESS:
                 raise
             self.context.report(refusal.reason, f"from {source.link.label}: {refusal.detail}", bundle.count)
+            if self._sender:
+                self._sender.witness.refused(bundle.columns, source.link.peer.name, refusal)
             if inflow:
                 inflow.refuse(source, Ranges.span(bundle.start, bundle.end))
                 inflow.review()

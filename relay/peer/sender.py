@@ -8,6 +8,7 @@ from relay.peer import messages
 from relay.peer.context import Context
 from relay.peer.feed import Feed
 from relay.peer.link import Link
+from relay.peer.thinning import Sifter
 from relay.peer.visits import Host
 from relay.peer.witness import Witness
 from relay.queue.entries import Entry, StreamKey
@@ -27,13 +28,14 @@ class Sender:
         self._context = context
         self._host = Host(context)
         self._generation = 0
+        self._sifter = Sifter(context.clock)
         self._audiences: dict[str, tuple[int, dict[Feed, Terms]]] = {}
 
     def add(self, link: Link) -> None:
-        self.feeds[link] = Feed(self._context, self.store, link, self.witness)
+        self.feeds[link] = Feed(self._context, self.store, link, self.witness, self._sifter)
 
     def remove(self, link: Link) -> None:
-        del self.feeds[link]
+        self.feeds.pop(link).thinning.is_abandoned = True
         self._generation += 1
         if hold := self.store.holds.get(self._hold_key(link)):
             hold.until = self._context.clock.wall + limits.CONSUMER_GRACE
@@ -53,7 +55,7 @@ class Sender:
     def preview(self, bundle: Bundle, key: StreamKey, path: bytes) -> Iterator[Link]:
         """Tell peers of a large product that is not whole here yet, and yield those that were told."""
         for feed, terms in self._audience(bundle.group).items():
-            wanted = not terms.unwanted_bodies(bundle.columns, self._context.clock.wall)
+            wanted = not (terms.every or terms.unwanted_bodies(bundle.columns, self._context.clock.wall))
             if (
                 wanted
                 and feed.link.peer.stamp not in path
@@ -101,7 +103,7 @@ class Sender:
         for note in self._notes(link, subscription):
             link.send(messages.Note(note))
         self._hold(link, subscription, needs_from)
-        feed.open(backlog)
+        feed.open(backlog, latest=message.latest)
 
     def _owed_from(self, key: StreamKey) -> int:
         """What no site has taken yet goes to the first that comes, however old it is."""

@@ -44,6 +44,14 @@ class Annex:
         """Where a product may lie, best first."""
         return []
 
+    def newest_in(self, groups: Patterns) -> list[int]:
+        """Where the products lie that are kept as the newest of their names, in rising order."""
+        return []
+
+    def newest_of(self, network: bytes, key: StreamKey, start: int, end: int) -> list[int]:
+        """The same, for some numbers of one stream."""
+        return []
+
     def has_stream(self, network: bytes, key: StreamKey) -> bool:
         return False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from types import MethodType
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from relay.codec import cbor
 from relay.codec.bundle import Bundle, id_at
 from relay.errors import RelayError
-from relay.product import Buffer, Product, decode_name
+from relay.product import ID_BYTES, SITES_GROUP, Buffer, Product, decode_name
 from relay.queue.records import Record
 from relay.ranges import Ranges
 
@@ -38,6 +39,8 @@ class Entry(Struct):
     """Identifies the request that published it here, so that a retry changes nothing."""
     chunks: Sequence[int] = ()
     """The positions of a large product's chunks."""
+    superseded: Sequence[int] = ()
+    """The bounds of earlier numbers that were not sent, since newer products have their names."""
 
     @property
     def key(self) -> StreamKey:
@@ -47,6 +50,8 @@ class Entry(Struct):
     def settled(self) -> Ranges:
         """The numbers that need not be received again."""
         numbers = Ranges.span(self.bundle.start, self.bundle.end)
+        if self.superseded:
+            numbers |= Ranges(self.superseded)
         for index in self.lacking:
             numbers.remove(self.bundle.first + index, self.bundle.first + index + 1)
         return numbers
@@ -59,6 +64,11 @@ class Entry(Struct):
         if not (self.listed or self.hidden):
             return self.bundle.present
         return sorted({*self.bundle.present, *self.listed}.difference(self.hidden))
+
+    @property
+    def counted(self) -> int:
+        """How many products it adds to the queue's count."""
+        return 0 if self.bundle.group == SITES_GROUP else len(self.shown)
 
     def dump(self) -> bytes:
         rest = [getattr(self, field) for field in self.__struct_fields__[1:]]
@@ -73,23 +83,23 @@ class Entry(Struct):
         self, indexes: Iterable[int], received: float, content: Callable[[int], Iterable[Buffer]]
     ) -> Iterator[Product]:
         """`content` gives the bytes of the product with an index."""
-        columns, absent, via = self.bundle.columns, self.bundle.absent, tuple(self.via)
-        ids = columns.all_ids
+        columns, absent, via, late = self.bundle.columns, self.bundle.absent, tuple(self.via), self.late
+        ids, group, origin = columns.all_ids.hex(" ", ID_BYTES).split(), columns.group, via[0]
+        names, sizes, created, attributes = columns.names, columns.sizes, columns.created, columns.attributes
         for index in indexes:
-            product_id = id_at(ids, index).hex()
             yield Product(
-                product_id,
-                columns.group,
-                decode_name(columns.names[index]),
-                columns.sizes[index],
-                columns.created[index],
+                ids[index],
+                group,
+                decode_name(names[index]),
+                sizes[index],
+                created[index],
                 received,
-                via[0],
+                origin,
                 via,
-                columns.attributes[index] if columns.attributes else {},
-                self.late,
+                attributes[index] if attributes else {},
+                late,
                 index in absent,
-                partial(_not_held, product_id) if index in absent else partial(content, index),
+                partial(_not_held, ids[index]) if index in absent else MethodType(content, index),
             )
 
 

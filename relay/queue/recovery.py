@@ -20,9 +20,10 @@ from pathlib import Path
 from msgspec import Struct, convert, field
 
 from relay import limits
-from relay.errors import DamagedError, Reason, RelayError
+from relay.errors import DamagedError, Reason
 from relay.queue.log import RING_FILE, STATE_FILE, Log
 from relay.queue.records import Record
+from relay.queue.resizing import draft_of
 from relay.queue.ring import Ring
 from relay.queue.spool import Spool
 from relay.queue.state import State
@@ -92,13 +93,7 @@ def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Rep
             path.replace(directory / f"damaged-{RING_FILE}")
         Ring.create(path, capacity)
         log = Log(directory, writable=True)
-    if log.ring.capacity != capacity:
-        held = log.ring.capacity
-        log.close()
-        raise RelayError(
-            f"queue_size is {format_size(capacity)}, but {path} was made for {held} bytes. "
-            "Set it back, or delete that file to start with an empty queue."
-        )
+    draft_of(path).unlink(missing_ok=True)
     ring = log.ring
     if checkpoint.marker not in (b"", ring.marker):
         report(Reason.DAMAGED, f"{path} was missing or damaged, so an empty queue replaces it", 1)

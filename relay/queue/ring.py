@@ -12,7 +12,7 @@ from pathlib import Path
 
 from relay import limits
 from relay.errors import DamagedError, RelayError
-from relay.files import replacing, write_at
+from relay.files import replacing, sync, write_at
 from relay.product import Buffer
 from relay.queue import records
 from relay.queue.records import HEADER_BYTES, MARKER_BYTES, Record
@@ -23,27 +23,47 @@ PAGE = 4096
 
 _MAGIC = b"relay-q\n"
 _IDENTITY = struct.Struct(f"<8sQQ{MARKER_BYTES}s")
-_HEAD, _TAIL, _SYNCED, _IDS, _ORDINAL = range(8, 13)  # Words of the first page, kept current.
+_HEAD, _TAIL, _SYNCED, _IDS, _ORDINAL, _MOVED = range(8, 14)  # Words of the first page, kept current.
 _OVERHANG = HEADER_BYTES + limits.RECORD_BYTES + PAGE  # A record runs past the end rather than wrap.
 _ZEROS = memoryview(bytes(PAGE))
 _MAPPED_BYTES = 16 * limits.MIB
 
 
+class _File:
+    def __init__(self, path: Path, writable: bool) -> None:
+        self.descriptor = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
+        self.close_descriptor = weakref.finalize(self, os.close, self.descriptor)
+        self.capacity, self.marker = _read_identity(path, self.descriptor)
+        self.map = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+        self.words = memoryview(self.map)[:PAGE].cast("Q")
+        self._mapped = 0
+
+    def slice(self, offset: int, length: int) -> bytes:
+        self._mapped += length + PAGE
+        if self._mapped > _MAPPED_BYTES:
+            # The pages stay cached. Left mapped, their page tables would grow with the queue.
+            self.map.madvise(mmap.MADV_DONTNEED, PAGE)
+            self._mapped = 0
+        return self.map[offset : offset + length]
+
+
 class Ring:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
-        self._descriptor = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
-        try:
-            self.capacity, self.marker = _read_identity(path, self._descriptor)
-        except RelayError:
-            os.close(self._descriptor)
-            raise
-        self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-        self._words = memoryview(self._map)[:PAGE].cast("Q")
-        self._mapped = 0
-        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        self.path = path
+        self._opened = _File(path, writable)
+        self.marker = self._opened.marker
+        if writable:
+            self._opened.words[_MOVED] = 0
+
+    @property
+    def _file(self) -> _File:
+        """A resize moves the records to another file, at the same positions. Readers follow them."""
+        if self._opened.words[_MOVED]:
+            self._opened = _File(self.path, writable=False)
+        return self._opened
 
     @staticmethod
-    def create(path: Path, capacity: int) -> None:
+    def create(path: Path, capacity: int, marker: bytes = b"") -> None:
         if capacity < limits.SMALLEST_QUEUE:
             raise RelayError(
                 f"A queue needs at least {format_size(limits.SMALLEST_QUEUE)}. Give a larger size."
@@ -56,53 +76,60 @@ class Ring:
             )
         with replacing(path, mode=0o600) as file:
             os.posix_fallocate(file.fileno(), 0, PAGE + capacity + _OVERHANG)
-            file.write(_IDENTITY.pack(_MAGIC, VERSION, capacity, os.urandom(MARKER_BYTES)))
+            file.write(_IDENTITY.pack(_MAGIC, VERSION, capacity, marker or os.urandom(MARKER_BYTES)))
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether another queue has taken its place, as happens after damage."""
+        try:
+            with self.path.open("rb", buffering=0) as file:
+                return self.marker not in file.read(_IDENTITY.size)
+        except FileNotFoundError:
+            return False
+
+    @property
+    def capacity(self) -> int:
+        return self._file.capacity
 
     @property
     def head(self) -> int:
         """The position of the next record."""
-        return self._words[_HEAD]
+        return self._file.words[_HEAD]
 
     @property
     def tail(self) -> int:
         """Everything below this position may have been overwritten."""
-        return self._words[_TAIL]
+        return self._file.words[_TAIL]
 
     @property
     def synced(self) -> int:
-        return self._words[_SYNCED]
+        return self._file.words[_SYNCED]
 
     @property
     def id_count(self) -> int:
         """How far other processes may read the history."""
-        return self._words[_IDS]
+        return self._file.words[_IDS]
 
     @property
     def ordinal(self) -> int:
         """How many products the queue has taken."""
-        return self._words[_ORDINAL]
+        return self._file.words[_ORDINAL]
 
     def publish_counts(self, ids: int, ordinal: int) -> None:
-        self._words[_IDS], self._words[_ORDINAL] = ids, ordinal
+        self._file.words[_IDS], self._file.words[_ORDINAL] = ids, ordinal
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
-        record = records.decode(self._slice, PAGE + position % self.capacity, with_body)
+        file = self._file
+        record = records.decode(file.slice, PAGE + position % file.capacity, with_body)
         return record if record and record.position == position else None
-
-    def _slice(self, offset: int, length: int) -> bytes:
-        self._mapped += length + PAGE
-        if self._mapped > _MAPPED_BYTES:
-            # The pages stay cached. Left mapped, their page tables would grow with the queue.
-            self._map.madvise(mmap.MADV_DONTNEED, PAGE)
-            self._mapped = 0
-        return self._map[offset : offset + length]
 
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body. The marker stands in for an index."""
-        while (position := max(position, self.tail)) < (head := self.head):
-            offset = position % self.capacity
-            span = min(head - position, self.capacity - offset, limits.RECORD_BYTES)
-            found = self._map.find(self.marker, PAGE + offset, PAGE + offset + span + MARKER_BYTES - 1)
+        file = self._file
+        while (position := max(position, self.tail)) < (head := file.words[_HEAD]):
+            offset = position % file.capacity
+            span = min(head - position, file.capacity - offset, limits.RECORD_BYTES)
+            found = file.map.find(self.marker, PAGE + offset, PAGE + offset + span + MARKER_BYTES - 1)
             position += span if found < 0 else found - PAGE - offset
             if found >= 0:
                 if record := self.read(position, with_body=False):
@@ -114,32 +141,48 @@ class Ring:
         return self.head + length + PAGE - self.capacity
 
     def append(self, start: bytes, body: Buffer) -> None:
-        head, length = self.head, len(start) + len(body)
-        offset = PAGE + head % self.capacity
-        self._words[_TAIL] = max(self.tail, self.tail_after(length))
-        if (skipped := head % self.capacity + length - self.capacity) > 0:
-            write_at(
-                self._descriptor, PAGE, bytes(skipped)
-            )  # Or `seek` could find a record that a crash undid.
+        file, length = self._opened, len(start) + len(body)
+        words, head = file.words, file.words[_HEAD]
+        offset = head % file.capacity
+        words[_TAIL] = max(words[_TAIL], self.tail_after(length))
+        if (skipped := offset + length - file.capacity) > 0:
+            # Or `seek` could find a record that a crash undid.
+            write_at(file.descriptor, PAGE, bytes(skipped))
         # Filling the last page spares the kernel from reading its old content off the disk.
-        write_at(self._descriptor, offset, start, body, _ZEROS[: -(offset + length) % PAGE])
-        self._words[_HEAD] = head + length
+        write_at(file.descriptor, PAGE + offset, start, body, _ZEROS[: -(offset + length) % PAGE])
+        words[_HEAD] = head + length
 
     def restart_at(self, head: int, tail: int) -> None:
-        self._words[_TAIL] = min(head, max(tail, head - self.capacity))
-        self._words[_SYNCED] = min(head, self.synced)
-        self._words[_HEAD] = head
+        words = self._opened.words
+        words[_TAIL] = min(head, max(tail, head - self.capacity))
+        words[_SYNCED] = min(head, self.synced)
+        words[_HEAD] = head
 
     def sync(self) -> None:
         """Make what has been appended durable. Any thread may call this."""
-        head = self.head
-        os.fdatasync(self._descriptor)
-        self._words[_SYNCED] = head
+        file = self._opened
+        head = file.words[_HEAD]
+        os.fdatasync(file.descriptor)
+        file.words[_SYNCED] = head
+
+    def move_to(self, other: "Ring") -> None:
+        """Go on in another ring's file, which has the same records and takes this one's name."""
+        other.publish_counts(self.id_count, self.ordinal)
+        other.sync()
+        # Set first, so that no crash leaves readers on a dead file. Until the rename, they just reopen it.
+        self._opened.words[_MOVED] = 1
+        try:
+            other.path.replace(self.path.resolve())
+        except OSError:
+            self._opened.words[_MOVED] = 0
+            raise
+        self._opened = other._opened
+        sync(other.path.parent)
 
     def close(self) -> None:
-        self._words.release()
-        self._map.close()
-        self._close_descriptor()
+        self._opened.words.release()
+        self._opened.map.close()
+        self._opened.close_descriptor()
 
 
 def _read_identity(path: Path, descriptor: int) -> tuple[int, bytes]:

@@ -1,6 +1,6 @@
 """One network's share of the queue, in the shape that the peer logic asks for."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
@@ -25,9 +25,12 @@ class Shelf(Store):
         self.queue = queue
         self.network = network
         self.streams = queue.index.streams[network]
-        self.largest = min(self.largest, queue.ring.capacity * 9 // 10)
         self._chunks_of = lru_cache(16)(self._read_chunk_list)
         self._newest: tuple[int, Entry] | None = None
+
+    @property
+    def largest(self) -> int:  # type: ignore[override]
+        return min(limits.PRODUCT_BYTES, self.queue.ring.capacity * 9 // 10)
 
     def save(self, stream: Stream) -> None:
         self.queue.index.touch(self.network, stream)
@@ -108,6 +111,15 @@ class Shelf(Store):
             return near
         far = self.queue.log.archive.locate(self.network, key, start, end, newest_first)
         return (max if newest_first else min)(filter(None, (near, far)), key=attrgetter("end"), default=None)
+
+    def headers(self, key: StreamKey, start: int, end: int, *, with_archived: bool) -> Iterator[Entry]:
+        archived = self.queue.log.archive.newest_of(self.network, key, start, end) if with_archived else ()
+        yield from filter(None, map(self.header, archived))
+        yield from super().headers(key, start, end, with_archived=False)
+
+    def header(self, position: int) -> Entry | None:
+        record = self.queue.log.read(position, with_body=False)
+        return entry if record and self.queue.log.is_whole(entry := Entry.load(record)) else None
 
     def copies(self, key: StreamKey, found: Located) -> list[Entry]:
         entries = super().copies(key, found)

@@ -22,8 +22,8 @@ def hour_of(moment: float) -> str:
     return time.strftime("%Y%m%dT%H", time.gmtime(moment))
 
 
-def segment_name(first: Record) -> str:
-    return f"{hour_of(first.latest)}-{first.position:016x}.v1"
+def segment_name(moment: float, position: int) -> str:
+    return f"{hour_of(moment)}-{position:016x}.v1"
 
 
 class Segment:
@@ -155,7 +155,7 @@ class Spool:
         ):
             self.directory.parent.mkdir(0o700, exist_ok=True)
             self.directory.mkdir(0o700, exist_ok=True)
-            segment = Segment(self.directory / segment_name(record))
+            segment = Segment(self.directory / segment_name(record.latest, record.position))
             insort(self.segments, segment, key=lambda each: each.start)
             self._unsynced.update(segment.path.parents[:3])
         segment.append(record, self._marker)

@@ -1,7 +1,7 @@
 """What the peer logic asks of storage, for one network. The queue, the reader and the simulator supply it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 from relay import limits
@@ -106,6 +106,16 @@ class Store(Sink):
             return None
         first, last, _ = found
         return Located(first, last, [at for _, ends, at in stream.bundles(last - 1, last) if ends == last])
+
+    def headers(self, key: StreamKey, start: int, end: int, *, with_archived: bool) -> Iterator[Entry]:
+        """The queue's entries with these numbers, and perhaps those that the archive keeps as the newest."""
+        while start < end and (found := Store.locate(self, key, start, end, newest_first=False)):
+            yield from filter(None, map(self.header, found.positions))
+            start = found.end
+
+    def header(self, position: int) -> Entry | None:
+        """An entry, which may be without its bodies."""
+        return self.entry(position)
 
     def copies(self, key: StreamKey, found: Located) -> list[Entry]:
         return [entry for position in found.positions if (entry := self.entry(position))]

@@ -25,6 +25,7 @@ from relay.queue.log import IDS_FILE
 from relay.queue.names import Names
 from relay.queue.overflow import Claim, Overflow
 from relay.queue.records import Kind, Record
+from relay.queue.resizing import Resize
 from relay.queue.streams import Stream
 from relay.queue.unfinished import Unfinished
 from relay.ranges import ENDLESS
@@ -54,6 +55,7 @@ class Queue:
         self.on_append: Callable[[], None] = lambda: None
         self._callbacks: list[Callable[[], None]] = []
         self._saving: deque[_Saving] = deque()
+        self.resizing: Resize | None = None
         with recovery.room_to_start(directory, capacity), ExitStack() as parts:
             self.state, self.current = recovery.open_state(directory)
             parts.enter_context(closing(self.state))
@@ -134,7 +136,7 @@ class Queue:
             stream = self._stream(entry)
             stream.settle(entry, now)
             self.index.add(entry.network, stream, bundle.start, bundle.end, position)
-            self.current.ordinal += len(entry.shown)
+            self.current.ordinal += entry.counted
         self.ring.publish_counts(self.ids.history.count, self.current.ordinal)
 
     def _stream(self, entry: Entry) -> Stream:
@@ -209,7 +211,26 @@ class Queue:
     def when_durable(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
 
+    def resize(self, capacity: int) -> None:
+        """Begin moving to a file of another size, in place of any earlier move. `maintain` finishes it."""
+        if self.resizing and self.resizing.ring.capacity != capacity:
+            self.resizing.abandon()
+            self.resizing = None
+        if not self.resizing and capacity != self.ring.capacity:
+            self.resizing = Resize(self.ring, capacity, lambda tail: self._spool_below(tail, time.time()))
+
+    def _continue_resize(self, resize: Resize) -> None:
+        try:
+            if resize.advance(before_moving=self.checkpoint):
+                self.resizing = None
+        except OSError as error:
+            resize.abandon()
+            self.resizing = None
+            self.report(Reason.DISK, f"cannot resize the queue: {error.strerror or error}", 1)
+
     def maintain(self) -> None:
+        if self.resizing:
+            self._continue_resize(self.resizing)
         try:
             self._collect(wait=False)
             if not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL:
@@ -268,6 +289,7 @@ class Queue:
                 callback()
 
     def close(self) -> None:
+        self.resize(self.ring.capacity)
         self.current.clean = True
         with self._parts:
             self.checkpoint()

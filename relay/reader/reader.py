@@ -36,6 +36,7 @@ class Reader(Supply):
         subscription: Subscription,
         *,
         since: float | None = None,
+        latest: bool = False,
         directory: Path | None = None,
         patient: bool = True,
         query: Query | None = None,
@@ -60,10 +61,14 @@ class Reader(Supply):
             self._inbox = self._open_inbox(stack, directory, invitation.ticket.network)
             # The key is derived, so that the directory holds nothing that gives access.
             key = Key(blake3(invitation.key.seed + self._inbox.secret).digest())
-            network = Network(key, invitation.accept(key, time.time()))
-            for signed in self._inbox.recall("revocation").values():
-                network.learn_revocation(signed)
-            settings = Settings(subscription, since, seeds=invitation.addresses)
+            network = Network(key, invitation.accept(key))
+            network.restore(self._inbox.recall)
+            settings = Settings(
+                subscription,
+                0.0 if latest and since is None else since,
+                seeds=invitation.addresses,
+                latest=latest,
+            )
             self.session = Session(network, self._inbox, settings, self._wake, patient=patient, query=query)
             self._resources = stack.pop_all()
 

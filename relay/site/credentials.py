@@ -1,5 +1,6 @@
 """A site's key, the passes it holds, the invitations it has given, and those it has revoked."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from relay.codec import cbor
@@ -8,6 +9,7 @@ from relay.errors import DamagedError, Refusal, RelayError
 from relay.files import replacing
 from relay.local.directory import Site
 from relay.trust.keys import KEY_BYTES, Key
+from relay.trust.network import revoke
 from relay.trust.passes import Chain, Pass, read_pass
 
 VERSION = 1
@@ -22,6 +24,14 @@ class Credentials:
     invited: list[Pass] = field(default_factory=list)
     revocations: list[tuple[bytes, bytes]] = field(default_factory=list)
     """Each with its network."""
+    renewed: list[Pass] = field(default_factory=list)
+    """The invitations that it has signed again, with a later expiry."""
+    former_keys: list[Key] = field(default_factory=list)
+    """They are kept only to renew and revoke what they issued."""
+
+    @property
+    def keys(self) -> list[Key]:
+        return [self.key, *self.former_keys]
 
     @property
     def own(self) -> Pass:
@@ -33,6 +43,9 @@ class Credentials:
         has_members = any(ticket.network == self.own.network for ticket in self.invited)
         return self.passes if has_members or len(self.passes) == 1 else self.passes[1:]
 
+    def has_revoked(self, ticket: Pass) -> bool:
+        return any((ticket.network, revoke(key, ticket)) in self.revocations for key in self.keys)
+
     def named(self, network: str) -> Pass:
         found = [
             each for each in self.passes if network.lower() in (each.network_name.lower(), each.network.hex())
@@ -43,34 +56,46 @@ class Credentials:
         return found[0]
 
     def save(self, site: Site) -> None:
-        chains = [[each.chain for each in passes] for passes in (self.passes, self.invited)]
+        chains = [[each.chain for each in passes] for passes in (self.passes, self.invited, self.renewed)]
         with replacing(site.passes_file, mode=0o600) as file:
             file.write(pack([VERSION, *chains, self.revocations]))
 
 
-def save_key(site: Site, key: Key) -> None:
+def save_keys(site: Site, keys: Iterable[Key]) -> None:
+    """The passes say which of them is in use, so the two files need not change at once."""
     with replacing(site.key_file, mode=0o600) as file:
-        file.write(f"{_KEY_PREFIX} {key.seed.hex()}\n".encode())
+        file.writelines(f"{_KEY_PREFIX} {key.seed.hex()}\n".encode() for key in keys)
 
 
 def load_credentials(site: Site) -> Credentials:
     try:
-        prefix, seed = site.key_file.read_text().split()
+        lines = [line.split() for line in site.key_file.read_text().splitlines() if line.strip()]
         version, *rest = cbor.loads(site.passes_file.read_bytes())
-        if prefix != _KEY_PREFIX or version != VERSION:
+        if any(prefix != _KEY_PREFIX for prefix, _ in lines) or version != VERSION:
             raise RelayError(
                 f"The key or passes in {site.directory} are from a newer relay. Upgrade this one."
             )
-        passes, invited, revocations = convert(
-            rest, tuple[list[Chain], list[Chain], list[tuple[bytes, bytes]]]
+        *chains, revocations = convert(
+            rest, tuple[list[Chain], list[Chain], list[Chain], list[tuple[bytes, bytes]]]
         )
-        if len(seed) == 2 * KEY_BYTES:
-            key = Key(bytes.fromhex(seed))
-            found = Credentials(key, list(map(read_pass, passes)), list(map(read_pass, invited)), revocations)
-            if found.passes and all(each.key == key.public for each in found.passes):
-                return found
+        passes, invited, renewed = (list(map(read_pass, each)) for each in chains)
+        seeds = (bytes.fromhex(seed) for _, seed in lines if len(seed) == 2 * KEY_BYTES)
+        keys = {key.public: key for key in map(Key, seeds)}
+        (public,) = {each.key for each in passes}
+        if key := keys.pop(public, None):
+            return Credentials(key, passes, invited, revocations, renewed, list(keys.values()))
     except (ValueError, TypeError, Refusal, FileNotFoundError):
         pass
     raise DamagedError(
         f"{site.key_file} or {site.passes_file} is missing or damaged. Restore both from a backup."
     )
+
+
+def keep_renewed(site: Site, credentials: Credentials, held: Mapping[bytes, Pass]) -> None:
+    """Save the site's own passes, if those that it holds by the same ids last longer."""
+    if any(held[each.id].expires > each.expires for each in credentials.passes):
+        with site.editing():
+            saved = load_credentials(site)
+            saved.passes = [held.get(each.id, each) for each in saved.passes]
+            saved.save(site)
+        credentials.passes = [held[each.id] for each in credentials.passes]

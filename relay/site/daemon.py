@@ -1,16 +1,16 @@
 """`relayd`: the queue, one node for each network, and the sockets, wired together."""
 
-import os
 import resource
 import signal
 import socket
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import ExitStack, closing, suppress
 from random import SystemRandom
 from typing import Any
 
 import trio
+from OpenSSL import SSL
 
+from relay import limits
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
@@ -24,17 +24,18 @@ from relay.queue.entries import Entry, Query
 from relay.reports import Tally, log
 from relay.settings import Table
 from relay.site.config import Config, Membership, load_config
-from relay.site.credentials import Credentials, load_credentials
+from relay.site.credentials import Credentials, keep_renewed, load_credentials
+from relay.site.port import Port, adopted
 from relay.site.recorder import RecordedIntake, Recorder
+from relay.site.roll import Roll
 from relay.site.server import Command, ControlServer
 from relay.site.services import SERVICES
 from relay.site.status import Observer
 from relay.site.workers import Job, Workers
 from relay.trust.certificates import listener_context
-from relay.words import format_address
 
 _MAINTENANCE_INTERVAL = 0.25
-_BACKLOG = 1024
+_ROLL_INTERVAL = 1.0
 
 
 def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
@@ -45,8 +46,8 @@ def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
         if not (lock := site.lock("daemon")):
             raise RelayError(f"relayd is already running for {site.directory}. See `relay status`.")
         stack.enter_context(lock)
-        config = load_config(site, overrides)
-        listeners = [stack.enter_context(_listen(*config.listen))] if config.listen else []
+        config = _checked_config(site, overrides)
+        port = stack.enter_context(closing(Port(config.listen)))
         # Binding first tells a publisher that is writing the queue itself to hand it over.
         control_socket = stack.enter_context(_bind_control(site))
         stack.callback(site.socket_file.unlink, missing_ok=True)
@@ -55,21 +56,15 @@ def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
             lock = site.lock("writer", wait=True)
         assert lock
         stack.enter_context(lock)
-        daemon = stack.enter_context(closing(Daemon(site, overrides)))
-        trio.run(daemon.run, listeners, control_socket)
+        daemon = stack.enter_context(closing(Daemon(site, overrides, port)))
+        trio.run(daemon.run, control_socket)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server(
-            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
-        )
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
-        raise RelayError(
-            f"Cannot listen on {format_address(host, port)}: {cause.lower()}. Change `listen` in relay.toml."
-        ) from None
+def _checked_config(site: Site, overrides: dict[str, Table]) -> Config:
+    config = load_config(site, overrides)
+    if ldm := config.setups.get("ldm"):
+        ldm.check()  # Or the rules of an EXEC line with a mistake would silently not run.
+    return config
 
 
 def _bind_control(site: Site) -> socket.socket:
@@ -78,29 +73,29 @@ def _bind_control(site: Site) -> socket.socket:
     with site.socket_address() as address:
         listener.bind(address)
     site.socket_file.chmod(0o600)
-    listener.listen(_BACKLOG)
+    listener.listen(limits.LISTEN_BACKLOG)
     return listener
 
 
 class Daemon:
     _driver: Driver
     _workers: Workers
+    _tls: SSL.Context
     _observer: Observer
 
-    def __init__(self, site: Site, overrides: dict[str, Table]) -> None:
+    def __init__(self, site: Site, overrides: dict[str, Table], port: Port) -> None:
         self._site = site
+        self._port = port
         self._overrides = overrides
         self._tally = Tally()
         self._config = load_config(site, overrides)
-        self._listening = format_address(*self._config.listen) if self._config.listen else None
         self._intake = RecordedIntake(site, self._config, load_credentials(site), self._tally.report)
         self._recorder = self._intake.recorder = Recorder(site.directory, self._intake.queue)
         self._intake.forward = self._forward
         self._nodes: dict[bytes, Node] = {}
 
-    async def run(self, listeners: list[socket.socket], control_socket: socket.socket) -> None:
+    async def run(self, control_socket: socket.socket) -> None:
         credentials = self._intake.credentials
-        tls = listener_context(credentials.key)
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
                 self._driver = Driver(nursery)
@@ -110,16 +105,19 @@ class Daemon:
                     self._intake, self._nodes, self._workers, self._driver.read_clock, self._run_command
                 )
                 self._observer = Observer(
-                    self._site, self._listening, self._intake, self._nodes, self._workers, self._tally
+                    self._site, self._port, self._intake, self._nodes, self._workers, self._tally
                 )
                 nursery.start_soon(self._maintain)
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._observer.run, self._driver.read_clock)
-                nursery.start_soon(trio.serve_listeners, server.serve, [_adopted(control_socket)])
-                for listener in listeners:
-                    serve = partial(self._driver.serve, self._nodes, tls)
-                    nursery.start_soon(trio.serve_listeners, serve, [_adopted(listener)])
-                where = f"on {self._listening}" if self._listening else "without a port"
+                nursery.start_soon(self._call_roll)
+                nursery.start_soon(trio.serve_listeners, server.serve, [adopted(control_socket)])
+                nursery.start_soon(self._port.serve, nursery, self._serve_peer)
+                try:
+                    self._intake.queue.resize(self._config.queue_bytes)
+                except RelayError as error:
+                    log.error("the queue keeps its size: %s", error)
+                where = f"on {self._port.address}" if self._port.address else "without a port"
                 log.info("%s is running %s, in %s", credentials.own.name, where, self._site.directory)
                 async for received in signals:
                     if received != signal.SIGHUP:
@@ -135,12 +133,26 @@ class Daemon:
                 await self._driver.farewell()
                 nursery.cancel_scope.cancel()
 
+    async def _serve_peer(self, stream: trio.SocketStream) -> None:
+        await self._driver.serve(self._nodes, self._tls, stream)
+
     async def _maintain(self) -> None:
         while True:
             await trio.sleep(_MAINTENANCE_INTERVAL)
             self._intake.queue.maintain()
             self._tally.maintain()
             maintain_log()
+            with suppress(OSError, RelayError):  # The queue has a renewal too, so saving it can wait.
+                held = {each.network.own.id: each.network.own for each in self._intake.outlets.values()}
+                keep_renewed(self._site, self._intake.credentials, held)
+
+    async def _call_roll(self) -> None:
+        roll = Roll(self._intake)
+        while True:
+            await trio.sleep(_ROLL_INTERVAL)
+            self._driver.read_clock()
+            with suppress(OSError, RelayError):  # What a full disk refuses is noted at a later call.
+                roll.call(self._nodes)
 
     def _forward(self, entry: Entry) -> None:
         sender = self._nodes[entry.network].sender
@@ -148,15 +160,21 @@ class Daemon:
         sender.forward(entry)
 
     def _reload(self) -> None:
-        config, credentials = load_config(self._site, self._overrides), load_credentials(self._site)
-        if (config.listen, config.queue_bytes) != (self._config.listen, self._config.queue_bytes):
-            log.warning("a change to listen or queue_size waits for a restart")
-        self._intake.queue.overflow.ceiling = config.spool_bytes
-        self._intake.update(credentials)
-        self._configure(config, credentials)
+        """A bad config leaves the old one in force, and does not hold up a revocation."""
+        credentials = load_credentials(self._site)
+        try:
+            config = _checked_config(self._site, self._overrides)
+            self._intake.queue.resize(config.queue_bytes)
+            self._port.move(config.listen)
+            self._intake.queue.overflow.ceiling = config.spool_bytes
+            self._config = config
+        finally:
+            self._intake.update(credentials)
+            self._configure(self._config, credentials)
 
     def _configure(self, config: Config, credentials: Credentials) -> None:
         self._driver.read_clock()
+        self._tls = listener_context(credentials.key)
         for network_id, (network, shelf) in self._intake.outlets.items():
             default = (
                 config.own if network_id == credentials.own.network else Membership(config.own.subscription)
@@ -174,7 +192,8 @@ class Daemon:
                 node = self._nodes[network_id] = self._driver.start(context)
                 assert node.sender
                 node.sender.witness = self._recorder
-            node.revoke([signed for owner, signed in credentials.revocations if owner == network_id])
+            node.standing.revoke(signed for owner, signed in credentials.revocations if owner == network_id)
+            node.standing.renew(each.chain for each in credentials.renewed if each.network == network_id)
         self._workers.configure(_jobs(config, credentials))
 
     async def _run_command(self, command: Command) -> Any:
@@ -220,7 +239,3 @@ def _settings(config: Config, membership: Membership) -> Settings:
         config.max_downstreams,
         config.rate_caps,
     )
-
-
-def _adopted(listener: socket.socket) -> trio.SocketListener:
-    return trio.SocketListener(trio.socket.from_stdlib_socket(listener))

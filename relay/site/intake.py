@@ -10,7 +10,7 @@ from relay.codec.bundle import Columns
 from relay.errors import Reason, Refusal, RelayError
 from relay.local import control
 from relay.local.directory import Site
-from relay.product import Buffer, decode_name
+from relay.product import SITES_GROUP, Buffer, decode_name
 from relay.queue import publishing
 from relay.queue.entries import Entry
 from relay.queue.holds import Hold
@@ -41,15 +41,14 @@ class Intake:
         self.update(credentials)
 
     def update(self, credentials: Credentials) -> None:
-        self.credentials = credentials
+        self.credentials, self.queue.site = credentials, credentials.own.site
         for own in credentials.passes:
             if own.network not in self.outlets or self.outlets[own.network].network.own.id != own.id:
                 outlet = self.outlets[own.network] = Outlet(
                     Network(credentials.key, own), Shelf(self.queue, own.network)
                 )
                 outlet.shelf.remember("pass", own.id, own.chain)
-                for signed in outlet.shelf.recall("revocation").values():
-                    outlet.network.learn_revocation(signed)
+                outlet.network.restore(outlet.shelf.recall)
         self._hold_for_peers_yet_to_be_met()
 
     def _hold_for_peers_yet_to_be_met(self) -> None:
@@ -68,6 +67,8 @@ class Intake:
 
     def outlets_for(self, request: control.Publish) -> list[Outlet]:
         columns = request.columns
+        if columns.group == SITES_GROUP:
+            raise Refusal(Reason.NO_RIGHT, f"Only relayd writes to {SITES_GROUP}. Choose another group")
         passes = [self.credentials.named(request.network)] if request.network else self.credentials.active
         allowed = [
             self.outlets[own.network] for own in passes if own.may_publish(columns.group, columns.scope)

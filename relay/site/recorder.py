@@ -16,7 +16,7 @@ from relay.local import control
 from relay.peer.context import Context
 from relay.peer.messages import Listed
 from relay.peer.witness import Witness
-from relay.product import Buffer
+from relay.product import SITES_GROUP, Buffer
 from relay.queue.entries import Entry
 from relay.queue.publishing import Verdict
 from relay.queue.writer import Queue
@@ -50,7 +50,7 @@ class Recorder(Witness):
     def count(self) -> None:
         """Bring the statistics up to date. Doing so for each bundle would add to its latency."""
         passings, self._uncounted = self._uncounted, []
-        self.statistics.count(passings)
+        self.statistics.count([each for each in passings if each.group != SITES_GROUP])
 
     def _add(self, arrival: Arrival) -> None:
         self._arrivals.unwritten.append(arrival)

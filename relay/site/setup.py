@@ -1,29 +1,25 @@
-"""Making a site, and changing whom it knows: the work behind init, invite, join, revoke and peer."""
+"""Making a site, and changing whom it knows: the work behind init, invite, join and peer."""
 
-import sqlite3
 import time
-from contextlib import closing, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from relay.codec import cbor
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
-from relay.queue.log import RING_FILE, STATE_FILE
+from relay.queue.log import RING_FILE
 from relay.queue.ring import Ring
 from relay.site import config
-from relay.site.credentials import Credentials, load_credentials, save_key
+from relay.site.credentials import Credentials, load_credentials, save_keys
 from relay.subscriptions.parsing import is_file
 from relay.subscriptions.patterns import Patterns
 from relay.trust import invitations
 from relay.trust.invitations import Invitation
 from relay.trust.keys import Key
-from relay.trust.network import Network
-from relay.trust.passes import NEVER, Pass, found_network, read_pass
+from relay.trust.passes import NEVER, Pass, found_network
 
 
 def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
@@ -44,7 +40,7 @@ def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
         ):
             raise RelayError(f"{taken} exists without a relay.toml. Restore that, or use an empty directory.")
         Ring.create(site.directory / RING_FILE, parsed.queue_bytes)
-        save_key(site, key)
+        save_keys(site, [key])
         credentials.save(site)
         with replacing(site.config_file) as file:
             file.write(tomlkit.dumps(document).encode())
@@ -87,12 +83,13 @@ def invite(
 
 
 def join(site: Site, invitation: Invitation, want: str | None, since: float | None) -> Pass:
-    """Joining a network again replaces the pass, which is how one is renewed."""
+    """Joining a network again replaces the pass, which is how its rights are changed."""
     with site.editing():
         credentials = load_credentials(site)
         if invitation.ticket.network == credentials.own.network:
             raise RelayError("This site made that network. Run `relay join` at the site that you invited.")
-        member = invitation.accept(credentials.key, time.time())
+        invitation.check_in_force(time.time())
+        member = invitation.accept(credentials.key)
         with config.editing_config(site) as document:
             table = _table_of(document, member)
             table["seeds"] = list(dict.fromkeys([*table.get("seeds", []), *invitation.addresses]))
@@ -111,8 +108,6 @@ def join(site: Site, invitation: Invitation, want: str | None, since: float | No
 
 
 def _table_of(document: tomlkit.TOMLDocument, member: Pass) -> Any:
-    if member.site == member.network:
-        return document
     tables = document.setdefault("networks", tomlkit.aot())
     for table in tables:
         if table["id"].lower() == member.network.hex():
@@ -124,45 +119,14 @@ def _table_of(document: tomlkit.TOMLDocument, member: Pass) -> Any:
     return tables[-1]
 
 
-def revoke(site: Site, name: str) -> list[Pass]:
-    """Revoke every invitation of a name that this site, or a site it invited, has given."""
-    with site.editing():
-        credentials = load_credentials(site)
-        tickets = credentials.invited + [
-            read_pass(tuple(chain[:-1])) for chain in _passes_seen(site) if chain[:-1]
-        ]
-        named = {ticket.id: ticket for ticket in tickets if ticket.name.lower() == name.lower()}
-        revoked = []
-        for own in credentials.passes:
-            for ticket in named.values():
-                if signed := Network(credentials.key, own).revoke(ticket):
-                    revoked.append(ticket)
-                    if (own.network, signed) not in credentials.revocations:
-                        credentials.revocations.append((own.network, signed))
-        if not revoked:
-            names = ", ".join(sorted({ticket.name for ticket in credentials.invited})) or "nobody"
-            raise RelayError(
-                f"Only who invited {name!r}, or those above them, can revoke it. This site invited {names}."
-            )
-        credentials.save(site)
-    return revoked
-
-
-def _passes_seen(site: Site) -> list[list[bytes]]:
-    """Empty if the daemon has yet to make its state or to rebuild it."""
-    address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
-    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
-        rows = database.execute("select value from facts where kind = 'pass'")
-        return [cbor.loads(value) for (value,) in rows]
-    return []
-
-
 def add_peer(site: Site, address: str, network: str | None) -> Pass:
     """By default in the last joined network, or else in the site's own."""
     with site.editing(), config.editing_config(site) as document:
         credentials = load_credentials(site)
         member = credentials.named(network) if network else credentials.passes[-1]
-        peers = _table_of(document, member).setdefault("peers", [])
+        peers = (document if member is credentials.own else _table_of(document, member)).setdefault(
+            "peers", []
+        )
         if config.normal_address(address) not in map(config.normal_address, peers):
             peers.append(config.normal_address(address))
     return member

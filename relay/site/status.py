@@ -23,7 +23,9 @@ from relay.peer.presence import TROUBLES, Health
 from relay.queue.streams import count_products
 from relay.reports import Tally
 from relay.site.links import Rates, gateway_peers, member_of, peers_of, sites_of
+from relay.site.port import Port
 from relay.site.recorder import RecordedIntake
+from relay.site.roll import states_of
 from relay.site.workers import Workers
 from relay.subscriptions.patterns import example, parse_patterns
 
@@ -62,13 +64,13 @@ class Observer:
     def __init__(
         self,
         site: Site,
-        listen: str | None,
+        port: Port,
         intake: RecordedIntake,
         nodes: dict[bytes, Node],
         workers: Workers,
         tally: Tally,
     ) -> None:
-        self._site, self._listen, self._intake = site, listen, intake
+        self._site, self._port, self._intake = site, port, intake
         self._nodes, self._workers, self._tally = nodes, workers, tally
         self._statistics = intake.recorder.statistics
         self._started = time.time()
@@ -85,7 +87,8 @@ class Observer:
         self._intake.recorder.count()
         queue = self._intake.queue
         found = bare_snapshot(self._site, self._intake.credentials.own.name, queue.log, self._archived())
-        found.running, found.pid, found.started, found.listen = True, os.getpid(), self._started, self._listen
+        found.running, found.pid, found.started = True, os.getpid(), self._started
+        found.listen = self._port.address
         found.queue.spool_size = queue.overflow.ceiling
         found.networks, found.gaps, found.groups, found.quiet_count = self._overview()
         found.group_count = len(self._statistics.groups)
@@ -216,16 +219,13 @@ def _health(snapshot: Snapshot) -> Health:
 
 
 def _network(node: Node) -> Network:
-    context, directory = node.context, node.directory
+    context = node.context
     own, wanted = context.network.own, context.settings.subscription.groups
     network = network_of(own)
     network.want, network.revoked = context.settings.subscription.text, context.network.is_revoked(own)
-    network.sites_down = sorted(
-        each.member.name
-        for site, each in directory.members.items()
-        if site not in context.links and not directory.is_alive(site)
-    )
-    network.sites_up = 1 + len(directory.members) - len(network.sites_down)
+    states = states_of(node)
+    network.sites_down = sorted(name for name, state in states.items() if state == "down")
+    network.sites_up = 1 + len(states) - len(network.sites_down)
     if wanted.text != "*" and example((wanted,)) is not None:
         network.forbidden = example((wanted, *own.read)) is None
         network.unfed = not any(context.terms(group) for _, group in context.sink.streams)

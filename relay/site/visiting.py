@@ -49,7 +49,7 @@ class Caller(NamedTuple):
     @classmethod
     def invited(cls, invitation: Invitation) -> "Caller":
         key = Key()
-        network = Network(key, invitation.accept(key, time.time()))
+        network = Network(key, invitation.accept(key))
         return cls(network, parse_subscription("*"), invitation.addresses)
 
 

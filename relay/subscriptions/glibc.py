@@ -81,7 +81,7 @@ class Regex:
             while nodes and _is_gap(nodes[-1]) and _may_be_empty(nodes[-1]):
                 nodes.pop()
             stretches = [list(run) for gap, run in groupby(nodes, _is_gap) if not gap]
-            best = max(stretches, key=_selectivity, default=[])
+            best = max(reversed(stretches), key=_selectivity, default=[])
             whole = whole and len(best) == len(nodes)
             texts.append("".join(_translate(node, counted=self._counted) for node in best))
         return "|".join(texts).encode(), whole

@@ -19,7 +19,7 @@ from relay.words import parse_duration, parse_size
 _PATTERNS = re.compile(r"(?:\s*,\s*|[!@]\s*|[^\s#])*")
 _OPTION = re.compile(r"""\s+([^\s=>#]+)(?:\s*([=>])\s*("[^"]*"|'[^']*'|[^\s"']\S*))?(?=[\s#]|$)""")
 _STRAY_OPTION = re.compile(r"(?i)(?:^|,)\s*(urgent|newest[-_]first|on[-_]demand|[\w-]+(?=[=>]))(?![^\s,=>])")
-_USAGE = 'name="REGEX", not-name="REGEX", urgent, newest-first, max-age=1h, on-demand and on-demand>10MB'
+_USAGE = 'name="REGEX", not-name="REGEX", urgent, newest-first, max-age=1h, every=10s and on-demand[>10MB]'
 
 
 def is_file(argument: str, directory: Path = Path()) -> bool:
@@ -112,6 +112,8 @@ def _with_option(terms: Terms, word: str, sign: str, value: str) -> Terms:
             return replace(terms, not_names=(*terms.not_names, _name_filter(value)))
         case "max-age=":
             return replace(terms, max_age=parse_duration(value))
+        case "every=":
+            return replace(terms, every=parse_duration(value))
         case "on-demand":
             return replace(terms, on_demand_above=-1)
         case "on-demand>":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay.codec.bundle import Columns
+from relay.product import SITES_GROUP
 from relay.subscriptions.patterns import Pattern, Patterns
 
 _NOTHING: frozenset[int] = frozenset()
@@ -19,12 +20,18 @@ class Terms:
     not_names: tuple[Any, ...] = ()
     max_age: float | None = None
     on_demand_above: int | None = None
+    every: float = 0.0
+    """Only the newest product of each name is wanted, at most once in this many seconds."""
     urgent: bool = False
     newest_first: bool = False
 
     @property
     def unfiltered(self) -> bool:
-        return not (self.names or self.not_names) and self.max_age is None and self.on_demand_above is None
+        return (
+            not (self.names or self.not_names or self.every)
+            and self.max_age is None
+            and self.on_demand_above is None
+        )
 
     def takes_name(self, name: bytes) -> bool:
         if self.names and not any(pattern.search(name) for pattern in self.names):
@@ -69,6 +76,8 @@ class Subscription:
         if index is None:
             return None
         pattern, terms = self._lines[index]
+        if group == SITES_GROUP and not pattern.glob.startswith("relay."):
+            return None
         return terms if pattern.wanted else None
 
     def near_misses(self, groups: Collection[str]) -> Iterator[str]:

@@ -26,12 +26,14 @@ class Invitation:
     key: Key
     addresses: tuple[str, ...]
 
-    def accept(self, key: Key, now: float) -> Pass:
+    def check_in_force(self, now: float) -> None:
         if self.ticket.expires < now:
             raise RelayError(
                 f"This invitation expired at {format_time(self.ticket.expires)}. Ask "
                 f"{self.ticket.network_name} for a new one."
             )
+
+    def accept(self, key: Key) -> Pass:
         issued = self.ticket.grants[-1].issued
         return self.ticket.extended(self.key, Grant(Role.MEMBER, b"", key.public, self.ticket.name, issued))
 
@@ -64,8 +66,8 @@ def invite(
         raise RelayError(f"This site may not invite others. Ask {issuer.network_name} to.")
     if issuer.expires < now:
         raise RelayError(
-            f"This site's pass expired at {format_time(issuer.expires)}. Ask {issuer.network_name} for a "
-            "new invitation first."
+            f"This site's pass expired at {format_time(issuer.expires)}. Ask {issuer.network_name} to "
+            "run `relay renew` first."
         )
     for verb, granted, held in (("read", read, issuer.read), ("publish", publish, issuer.publish)):
         if len(granted.text) > limits.RIGHTS_LENGTH:

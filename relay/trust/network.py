@@ -1,6 +1,7 @@
 """One network as one of its members knows it: whose passes hold, and what they have sealed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from relay import limits
 from relay.codec.bundle import Bundle, Columns, Header, whole_hash
@@ -19,6 +20,15 @@ class Revocation(Record):
     """Which grant in the chain names the key that signs."""
 
 
+def revoke(key: Key, target: Pass) -> bytes | None:
+    """A signed revocation, or None if the key is not of an ancestor of the pass."""
+    ancestors = [grant.key for grant in target.grants[:-1]]
+    if key.public not in ancestors:
+        return None
+    revocation = Revocation(target.chain, ancestors.index(key.public))
+    return key.sign(Purpose.REVOCATION, target.network, pack(revocation))
+
+
 class Network:
     def __init__(self, key: Key, own: Pass, known: Iterable[Chain] = ()) -> None:
         self.key = key
@@ -27,19 +37,55 @@ class Network:
         self.name = own.network_name
         self.passes = {each.id: each for each in map(read_pass, map(tuple, known))} | {own.id: own}
         self.revocations: dict[bytes, bytes] = {}
+        self.renewals: dict[bytes, Pass] = {}
+        """Invitations that have been signed again with a later expiry, by id."""
+
+    def restore(self, recall: Callable[[str], dict[bytes, Any]]) -> None:
+        """Learn again what was remembered under "revocation" and "renewal"."""
+        for signed in recall("revocation").values():
+            self.learn_revocation(signed)
+        for chain in recall("renewal").values():
+            self.learn_renewal(tuple(chain))
 
     def read(self, chain: Chain) -> Pass:
         """The pass of a member, past or present."""
         member = read_pass(chain)
         if member.network != self.id or member.role == Role.INVITATION:
             raise Refusal(Reason.STRANGER, f"{member.name} is not a member of the network {self.name}")
-        return member
+        return self.freshest(member)
+
+    def freshest(self, member: Pass) -> Pass:
+        """The same pass, with each of its grants as last renewed."""
+        if self.renewals.keys().isdisjoint(member.ids):
+            return member
+        chain = list(member.chain)
+        for index, renewal in enumerate(map(self.renewals.get, member.ids)):
+            if renewal and renewal.grants[-1].expires > member.grants[index].expires:
+                chain[index] = renewal.chain[-1]
+        return read_pass(tuple(chain))
+
+    def learn_renewal(self, chain: Chain) -> Pass | None:
+        """The invitation that a chain renews, if that is news."""
+        ticket = read_pass(chain)
+        if ticket.network != self.id or ticket.role != Role.INVITATION:
+            raise Refusal(
+                Reason.STRANGER, f"a renewal of {ticket.name} is not of an invitation to {self.name}"
+            )
+        known = self.renewals.get(ticket.id)
+        if known and known.grants[-1].expires >= ticket.grants[-1].expires:
+            return None
+        if not known and len(self.renewals) >= limits.RENEWALS and len(chain) > 2:
+            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.RENEWALS} renewals")
+        self.renewals[ticket.id] = ticket
+        self.own = self.passes[self.own.id] = self.freshest(self.own)
+        return ticket
 
     def learn(self, member: Pass) -> bool:
-        """Keep a pass, to check seals with. Say whether it is new."""
-        if member.id in self.passes:
+        """Keep a pass, to check seals with. Say whether it is new, or lasts longer than was known."""
+        known = self.passes.get(member.id)
+        if known and known.expires >= member.expires:
             return False
-        if len(self.passes) >= limits.KNOWN_PASSES:
+        if not known and len(self.passes) >= limits.KNOWN_PASSES:
             raise Refusal(Reason.OVER_LIMIT, f"more than {limits.KNOWN_PASSES} passes")
         self.passes[member.id] = member
         return True
@@ -50,20 +96,11 @@ class Network:
     def check_standing(self, member: Pass, moment: float) -> None:
         if self.is_revoked(member):
             raise Refusal(Reason.REVOKED, f"the pass of {member.name} was revoked; it must join anew")
-        if member.expires < moment:
+        if member.expires < moment and (expires := self.freshest(member).expires) < moment:
             raise Refusal(
                 Reason.EXPIRED,
-                f"the pass of {member.name} expired at {format_time(member.expires)}; it must join anew",
+                f"the pass of {member.name} expired at {format_time(expires)}; its inviter can renew it",
             )
-
-    def revoke(self, target: Pass) -> bytes | None:
-        """A signed revocation, or None if this member is not an ancestor of the pass."""
-        # By key, so that a member whose pass was renewed can still revoke those it invited before.
-        ancestors = [grant.key for grant in target.grants[:-1]]
-        if target.network != self.id or self.key.public not in ancestors:
-            return None
-        revocation = Revocation(target.chain, ancestors.index(self.key.public))
-        return self.key.sign(Purpose.REVOCATION, self.id, pack(revocation))
 
     def learn_revocation(self, signed: bytes) -> Pass | None:
         """The pass that a revocation strikes, if that is news."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from relay import limits
 from relay.codec.records import Record, Time, pack, unpack
 from relay.errors import Reason, Refusal, RelayError
-from relay.product import ID_BYTES
+from relay.product import ID_BYTES, SITES_GROUP
 from relay.subscriptions.patterns import Reach, covers, parse_patterns, reaches
 from relay.trust.keys import STAMP_BYTES, Key, KeyBytes, Purpose, is_signed, message_of, site_id
 
@@ -45,13 +45,18 @@ class Grant(Record):
     may_export: bool = True
 
 
+def _id_of(grant: Grant) -> bytes:
+    """The expiry is left out, so that a renewed grant is the same one, with the same descendants."""
+    return blake3(pack(replace(grant, expires=NEVER))).digest(ID_BYTES)
+
+
 class Pass:
     """A chain whose signatures hold. Its rights are those that every grant in it gives."""
 
     def __init__(self, chain: Sequence[bytes]) -> None:
         self.chain = tuple(chain)
         self.grants = [unpack(message_of(signed), Grant) for signed in chain]
-        self.ids = [blake3(message_of(signed)).digest(ID_BYTES) for signed in chain]
+        self.ids = list(map(_id_of, self.grants))
         last = self.grants[-1]
         self.id, self.role, self.key, self.name = self.ids[-1], last.role, last.key, last.name
         self.site = site_id(self.key)
@@ -82,6 +87,8 @@ class Pass:
 
     def may_publish(self, group: str, scope: str = "") -> bool:
         """Ids with a scope suppress products in all of its subgroups, so they need the right to them all."""
+        if group == SITES_GROUP:
+            return not scope
         return reaches(self.publish, group) and (not scope or _reaches_all_of(self.publish, scope))
 
     def extended(self, issuer: Key, grant: Grant) -> "Pass":
@@ -90,6 +97,10 @@ class Pass:
             raise RelayError("This pass is too many invitations from the root. Ask the root to invite.")
         signed = issuer.sign(Purpose.PASS, self.network, pack(replace(grant, parent=self.id)))
         return Pass((*self.chain, signed))
+
+    def renewed(self, issuer: Key, expires: float) -> "Pass":
+        signed = issuer.sign(Purpose.PASS, self.network, pack(replace(self.grants[-1], expires=expires)))
+        return Pass((*self.chain[:-1], signed))
 
 
 @lru_cache(limits.MEMBERS)

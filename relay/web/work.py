@@ -1,14 +1,11 @@
 """The web server's process."""
 
 import os
-from types import SimpleNamespace
-from typing import cast
 
 import trio
 
 from relay.errors import RelayError
 from relay.local.worker import Worker
-from relay.queue.entries import Entry
 from relay.reports import log
 from relay.web import setup
 from relay.web.app import App
@@ -24,11 +21,8 @@ def work(worker: Worker) -> None:
 
 
 async def _serve(worker: Worker) -> None:
-    def may_export(network: bytes) -> bool:
-        return worker.may_export(cast(Entry, SimpleNamespace(network=network)))
-
     directory = worker.site.directory
-    app = App(worker.site, setup.parse(worker.table, directory), may_export, worker.tally.report)
+    app = App(worker.site, setup.parse(worker.table, directory), worker.exports, worker.tally.report)
     async with trio.open_nursery() as nursery:
         server = Server(app, worker.tally.report, nursery)
         problem = await _listen(worker, server, app.setup.listener, None)

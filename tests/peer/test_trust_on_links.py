@@ -6,7 +6,8 @@ from msgspec.structs import replace as altered
 from relay.errors import Reason
 from relay.peer.messages import Chunk, Frame, Have, Hello, Push, Subscribe, Want
 from relay.trust.keys import Key
-from relay.trust.passes import found_network
+from relay.trust.network import revoke
+from relay.trust.passes import found_network, read_pass
 from sims.site import FIRST_MOMENT
 
 
@@ -16,8 +17,8 @@ def assert_refused(mesh, listener, dialler, reason):
     assert listener.refusals[reason] and dialler.refusals[reason]
 
 
-def revoke(issuer, target):
-    issuer.tell(lambda node: node.revoke([node.context.network.revoke(target.own)]))
+def revoke_at(issuer, target):
+    issuer.tell(lambda node: node.standing.revoke([revoke(issuer.key, target.own)]))
 
 
 def test_members_link(mesh):
@@ -36,7 +37,7 @@ def test_a_stranger_is_refused(mesh):
 
 def test_a_revoked_member_is_refused(mesh):
     hub, guest = mesh.site("hub"), mesh.site("guest", peers=["hub"])
-    revoke(hub, guest)
+    revoke_at(hub, guest)
     assert_refused(mesh, hub, guest, Reason.REVOKED)
 
 
@@ -44,7 +45,7 @@ def test_a_revocation_floods_and_ends_links(mesh):
     hub, _ = mesh.site("hub"), mesh.site("middle", peers=["hub"])
     guest = mesh.site("guest", peers=["middle"])
     mesh.run(1)
-    revoke(hub, guest)
+    revoke_at(hub, guest)
     mesh.run(1)
     assert mesh.peers_of(guest) == [] and guest.refusals[Reason.REVOKED]
 
@@ -155,3 +156,20 @@ def test_a_wider_subscription_takes_effect_on_open_links(mesh):
     hub.publish("b", [("new", b"x")])
     mesh.run(1)
     assert mesh.names(guest) == ["old", "new"]
+
+
+def test_a_renewal_floods_and_waits_for_a_holder_that_is_away(mesh):
+    root = mesh.site("root")
+    middle = mesh.site("middle", peers=["root"])
+    far = mesh.site("far", peers=["middle"], rights={"expires": FIRST_MOMENT + 20})
+    mesh.run(1)
+    far.crash()
+    ticket = read_pass(far.own.chain[:-1]).renewed(root.key, far.own.expires + 1000)
+    root.tell(lambda node: node.standing.renew([ticket.chain]))
+    mesh.run(30)
+    middle.crash()
+    middle.start()
+    far.start()
+    mesh.run(5)
+    assert mesh.stream(far, "wx", 3) == mesh.names(root)
+    assert far.node.context.network.own.expires == ticket.expires

@@ -13,7 +13,7 @@ from relay.queue.recovery import Checkpoint, unapplied_records
 from relay.queue.ring import Ring
 from relay.queue.streams import count_products
 from relay.ranges import Ranges
-from tests.queue.harness import CAPACITY, GROUP, HERE, content, flip, offset_of
+from tests.queue.harness import GROUP, HERE, content, flip, offset_of
 
 PRODUCTS = [(name, name.encode() * 20) for name in "abc"]
 
@@ -235,12 +235,6 @@ def test_a_newer_state_is_refused_untouched(open_bench):
     with pytest.raises(RelayError, match="newer relay"):
         open_bench()
     assert snapshot(bench.directory) == before
-
-
-def test_a_changed_size_is_explained(open_bench):
-    open_bench().close()
-    with pytest.raises(RelayError, match="Set it back, or delete"):
-        open_bench(capacity=2 * CAPACITY)
 
 
 def test_what_overflows_the_index_is_spooled_and_still_offered(open_bench, monkeypatch):

@@ -21,4 +21,4 @@ def invite(issuer, name="guest", read="*", publish="*", **terms):
 
 def joined(issuer, name="guest", key=None, **terms):
     key = key or Key()
-    return Network(key, invite(issuer, name, **terms).accept(key, NOW))
+    return Network(key, invite(issuer, name, **terms).accept(key))

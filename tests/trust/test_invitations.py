@@ -7,7 +7,7 @@ from relay.errors import RelayError
 from relay.subscriptions.patterns import parse_patterns
 from relay.trust.invitations import Invitation, load_invitation
 from relay.trust.keys import Key
-from tests.trust.members import LATER, NOW, founded, invite, joined
+from tests.trust.members import LATER, founded, invite, joined
 
 INVITATION = invite(founded(), read="wx.*")
 LINE = str(INVITATION)
@@ -16,7 +16,7 @@ LINE = str(INVITATION)
 def test_the_line_holds_everything():
     loaded = load_invitation(LINE)
     assert (loaded.ticket.id, loaded.addresses) == (INVITATION.ticket.id, INVITATION.addresses)
-    assert loaded.accept(Key(), NOW).name == "guest"
+    assert loaded.accept(Key()).name == "guest"
     assert LINE.isascii() and LINE.split() == [LINE]
 
 
@@ -70,7 +70,7 @@ def test_what_is_not_an_invitation(tmp_path):
 
 def test_an_expired_invitation_says_whom_to_ask():
     with pytest.raises(RelayError, match=r"expired at .* Ask root"):
-        INVITATION.accept(Key(), LATER + 1)
+        INVITATION.check_in_force(LATER + 1)
 
 
 def test_asking_only_for_what_may_not_be_read_is_an_error():

@@ -6,7 +6,7 @@ from relay import limits
 from relay.codec.records import pack
 from relay.errors import Reason, Refusal, RelayError
 from relay.trust.keys import Key, Purpose, is_signed
-from relay.trust.network import Network, Revocation
+from relay.trust.network import Network, Revocation, revoke
 from relay.trust.passes import Grant, Pass, Role
 from tests.queue.harness import describe
 from tests.trust.members import LATER, NOW, founded, invite, joined
@@ -119,7 +119,7 @@ def test_a_seal_needs_a_known_pass_the_right_and_standing(root):
     assert reason(root.verify, sealed(Network(Key(), origin.own)), NOW) == Reason.TAMPERED
     assert reason(root.verify, sealed(origin), LATER + 1) == Reason.EXPIRED
     assert reason(root.verify, sealed(origin, now=LATER + 1), 0) == Reason.EXPIRED
-    root.learn_revocation(root.revoke(origin.own))
+    root.learn_revocation(revoke(root.key, origin.own))
     assert reason(root.verify, sealed(origin), 0) == Reason.REVOKED
 
 
@@ -137,7 +137,7 @@ def test_only_ancestors_revoke_and_descendants_fall(root):
     child = joined(target, "child")
     everyone = [root, hub, sibling, target, child]
     for member in everyone:
-        signed, witness = member.revoke(target.own), Network(sibling.key, sibling.own)
+        signed, witness = revoke(member.key, target.own), Network(sibling.key, sibling.own)
         assert bool(signed) == (member in (root, hub))
         if signed:
             assert witness.learn_revocation(signed).name == "target"
@@ -147,22 +147,22 @@ def test_only_ancestors_revoke_and_descendants_fall(root):
 
 def test_forged_revocations_are_refused(root):
     invitation, key = invite(root), Key()
-    target, other = invitation.accept(key, NOW), founded()
+    target, other = invitation.accept(key), founded()
     for signer, by in product([key, invitation.key, joined(root).key], range(-3, 5)):
         signed = signer.sign(Purpose.REVOCATION, root.id, pack(Revocation(target.chain, by)))
         assert reason(root.learn_revocation, signed) == Reason.NO_RIGHT
-    assert reason(root.learn_revocation, other.revoke(joined(other).own)) == Reason.NO_RIGHT
+    assert reason(root.learn_revocation, revoke(other.key, joined(other).own)) == Reason.NO_RIGHT
     assert not root.revocations
 
 
 def test_revoking_an_invitation_strikes_every_key_that_used_it(root):
     invitation = invite(root)
-    root.learn_revocation(root.revoke(invitation.ticket))
-    assert reason(root.check_standing, invitation.accept(Key(), NOW), NOW) == Reason.REVOKED
+    root.learn_revocation(revoke(root.key, invitation.ticket))
+    assert reason(root.check_standing, invitation.accept(Key()), NOW) == Reason.REVOKED
     assert reason(root.check_standing, joined(root).own, NOW) is None
 
 
 def test_a_renewed_member_can_revoke_those_it_invited_before(root):
     hub = joined(root, "hub")
     guest, renewed = joined(hub), joined(root, "hub", key=hub.key)
-    assert root.learn_revocation(renewed.revoke(guest.own)).id == guest.own.id
+    assert root.learn_revocation(revoke(renewed.key, guest.own)).id == guest.own.id

@@ -1,0 +1,104 @@
+"""A running site is changed under a steady flow of products, and its reader misses none."""
+
+import signal
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import pytest
+
+import relay as api
+from relay.demo.sandbox import wait_until
+from relay.site.credentials import load_credentials
+from tests.cli.harness import insert, relay, rows, wait_for_count, wait_for_link
+
+
+@pytest.fixture
+def pair(sandbox):
+    root, site = sandbox.site("root"), sandbox.site("site", queue_size="4MB")
+    site.join(root.invite("site", publish="*", lifetime=600, may_invite=True))
+    sandbox.start()
+    wait_for_link(site, "root")
+    return root, site
+
+
+@contextmanager
+def flowing(origin, receiver):
+    sent, stop = [], threading.Event()
+
+    def publish():
+        with api.Publisher(origin.directory) as publisher:
+            for number in count():
+                sent.append(publisher.publish("wx", f"{origin.name} {number}", bytes(500)).name)
+                if stop.wait(0.005):
+                    return
+
+    def flow_on():
+        goal = len(sent) + 5
+        wait_until(lambda: len(sent) > goal, "more products")
+
+    with api.subscribe("wx", site=receiver.directory, since=time.time()) as products:
+        thread = threading.Thread(target=publish)
+        thread.start()
+        try:
+            flow_on()
+            yield
+            flow_on()
+        finally:
+            stop.set()
+            thread.join()
+        assert sorted(next(products).name for _ in sent) == sorted(sent)
+    assert [row["name"] for row in rows("ls", "wx", site=receiver)].count(sent[-1]) == 1
+
+
+def test_the_queue_the_port_and_the_subscription_change_without_ending_a_link(sandbox, pair):
+    root, site = pair
+    moved = sandbox.free_address()
+    with flowing(root, site):
+        site.configure(queue_size="9MB", listen=moved, want="wx,sat.*")
+        wait_until(lambda: "the queue now has 9 MB" in site.log_file.read_text(), "the resize")
+    assert "unlinked" not in site.log_file.read_text()
+    assert b"root 0" in relay("read", str(site.invite("reader")), "--once").stdout
+    with pytest.raises(api.RelayError, match="Cannot listen"):
+        site.configure(listen=root.address)
+    assert site.status()["listen"] == moved
+
+
+def test_a_renewal_reaches_its_holder_and_those_it_invited(pair):
+    root, site = pair
+    before = load_credentials(site.site).passes[1]
+    with flowing(site, root):
+        assert "lasts until" in relay("renew", "site", "--expires", "30d", site=root).said
+        wait_until(lambda: load_credentials(site.site).passes[1].expires > before.expires, "the renewal")
+    assert site.invite("guest").ticket.expires > time.time() + 3600
+    assert "unlinked" not in site.log_file.read_text()
+    assert "Only who invited" in relay("renew", "guest", site=root, ok=False).said
+    relay("revoke", "guest", site=site)
+    assert "revoked guest" in relay("renew", "guest", site=site, ok=False).said
+
+
+def test_a_reader_whose_invitation_has_expired_is_let_in_once_it_is_renewed(hub, group):
+    invitation = str(hub.invite("lapsed", lifetime=0))
+    insert(hub, group, "bulletin", b"text")
+    assert "expired" in relay("read", invitation, group, "--once", ok=False).said
+    relay("renew", "lapsed", site=hub)
+    assert b"bulletin" in relay("read", invitation, group, "--once").stdout
+
+
+def test_keys_change_and_the_old_one_is_shut_out(pair):
+    root, site = pair
+    old = load_credentials(site.site)
+    assert "needs an invitation to root" in relay("rekey", site=site, ok=False).said
+    with flowing(site, root):
+        relay("rekey", str(root.invite("site", publish="*")), site=site)
+        relay("rekey", site=root)
+    assert load_credentials(site.site).key.public != old.key.public
+    with flowing(root, site):
+        assert "Revoked 1 invitation" in relay("revoke", "site", "--old", site=root).said
+    assert load_credentials(root.site).has_revoked(load_credentials(root.site).invited[0])
+    site.stop(signal.SIGKILL)
+    site.start()
+    before = root.count()
+    insert(site, "wx", "after", b"")
+    wait_for_count(before + 1, root)
