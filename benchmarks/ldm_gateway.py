@@ -73,6 +73,7 @@ def inbound(directory: Path, arrivals: Sequence[Arrival]) -> float:
         gateway.start()
         with closing(Log(gateway.directory)) as log:
             upstream.wait_until(lambda: log.ring.ordinal >= expected, "deliver", _WAIT_SECONDS)
+        gateway.stop()
         products = relay.subscribe(sites.WANT, site=gateway.directory, since="all", follow=False)
         rows = [(each.received, each.attributes["ldm.sequence"], each.size) for each in products]
     if sorted(row[1:] for row in rows) != list(enumerate(each.size for each in arrivals)):
@@ -94,6 +95,7 @@ def outbound(directory: Path, arrivals: Sequence[Arrival]) -> float:
         downstream.start()
         newest = downstream.queue.newest_first
         downstream.wait_until(lambda: next(newest()).sequence == last, "catch up", _WAIT_SECONDS)
+        gateway.stop()
         entries = [each for each in newest() if each.sequence < len(arrivals)]
     if sorted(each[:2] for each in entries) != list(enumerate(each.size for each in arrivals)):
         raise LdmError("the LDM does not have exactly the products that were sent")

@@ -45,7 +45,8 @@ class Sender:
         """Yields whenever the output should be sent, and any reply be waited for, before it goes on."""
         if self.manner is Manner.NOTICES:
             self._link.call(Procedure.NOTIFICATION, info.pack())
-        elif self.manner is Manner.OUTRIGHT:
+        elif self.manner is Manner.OUTRIGHT or (not info.size and self._link.version == 6):
+            # LDM declines the offer of an empty product as invalid, but takes one outright.
             yield from self._stream(Procedure.HEREIS, info.pack(), info, chunks)
         else:
             block = info.size if self._link.version == 6 else limits.LDM_BLOCK_BYTES

@@ -1,0 +1,70 @@
+"""Reading straight from an LDM, with no site."""
+
+import os
+import socket
+
+import pytest
+
+from relay.consumer import Products
+from relay.errors import RelayError
+from relay.gateways.ldm.supply import LdmSupply
+from relay.subscriptions.parsing import parse_subscription
+from tests.gateways.ldm.wire import LOOPBACK, Upstream, made
+
+
+def read(address, patterns="*", *, follow=False, **options):
+    supply = LdmSupply(f"ldm://{address}", parse_subscription(patterns), patient=follow, **options)
+    return Products(supply, follow=follow)
+
+
+def radar(site, data=None):
+    return made(f"L2-BZIP2/{site}/20270102070000/1/1/S/V06/0", data, "NEXRAD2")
+
+
+def test_it_asks_for_little_and_hands_out_what_the_patterns_select():
+    info, data = radar("KTLX", os.urandom(5_000_000))
+    with Upstream(made("L2-BZIP2/KINX/ktlx", feed="NEXRAD2"), (info, data)) as upstream:
+        (product,) = read(upstream.address, "idd.nexrad2.ktlx", since=100.0)
+        asked = upstream.requests[0][0]
+    assert (str(asked), asked.start) == ("NEXRAD2 ([Kk][Tt][Ll][Xx])", 100.0)
+    assert (product.group, product.name.encode()) == ("idd.nexrad2.ktlx", info.identifier)
+    assert product.data == product.data == data
+    assert product.created == pytest.approx(info.created, abs=1e-6)
+    assert product.attributes["ldm.signature"] == info.signature.hex()
+
+
+def test_it_resumes_after_what_was_dealt_with(tmp_path):
+    syncs = []
+    with Upstream(*(made(str(number), bytes(100_000)) for number in range(200))) as upstream:
+        with read(upstream.address, directory=tmp_path, sync=lambda: syncs.append(1)) as products:
+            assert [next(products).name for _ in range(2)] == ["0", "1"]
+            with pytest.raises(RelayError, match="Another reader"):
+                read(upstream.address, directory=tmp_path)
+        assert syncs
+        with pytest.raises(ZeroDivisionError), read(upstream.address, directory=tmp_path) as products:
+            assert next(products).name == "2"
+            raise ZeroDivisionError
+        rest = [each.name for each in read(upstream.address, directory=tmp_path)]
+    assert rest == [str(number) for number in range(2, 200)]
+
+
+def test_it_follows_across_a_lost_connection():
+    with Upstream(made("before")) as upstream, read(upstream.address, follow=True) as products:
+        assert next(products).name == "before"
+        upstream.hang_up()
+        upstream.products.append(made("after"))
+        assert next(products).name == "after"
+
+
+def test_an_ldm_with_nothing_to_send_is_caught_up_with(monkeypatch):
+    monkeypatch.setattr("relay.gateways.ldm.limits.LDM_QUIET", 0.1)
+    with Upstream() as upstream:
+        assert list(read(upstream.address)) == []
+
+
+def test_mistakes_are_named():
+    with pytest.raises(RelayError, match="not a host"):
+        read("a b")
+    with socket.socket() as closed, pytest.raises(RelayError, match="connection refused. Check the name"):
+        closed.bind((LOOPBACK, 0))
+        next(read(f"{LOOPBACK}:{closed.getsockname()[1]}"))
