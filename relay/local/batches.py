@@ -1,5 +1,6 @@
 """Gathering a publisher's products into requests: small ones together, a large one chunk by chunk."""
 
+import io
 import os
 import time
 from collections.abc import Iterator
@@ -103,9 +104,13 @@ class Batch:
             self._large.close()
 
 
-def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+def _chunks(file: BinaryIO, size: int) -> Iterator[Buffer]:
+    starts = range(0, size, limits.CHUNK_BYTES)
+    if isinstance(file, io.BytesIO):
+        whole = memoryview(file.getvalue())  # This copies nothing.
+        return (whole[start : start + limits.CHUNK_BYTES] for start in starts)
     file.seek(0)
-    return (file.read(min(limits.CHUNK_BYTES, size - start)) for start in range(0, size, limits.CHUNK_BYTES))
+    return (file.read(min(limits.CHUNK_BYTES, size - start)) for start in starts)
 
 
 def _checked(attributes: Attributes) -> tuple[AttributeMap, int]:

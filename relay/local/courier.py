@@ -1,9 +1,11 @@
 """Getting batches to the queue's writer, and holding on to each until it is acknowledged."""
 
+import socket
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Protocol
 
 from relay import limits
@@ -14,6 +16,7 @@ from relay.local.directory import Site
 from relay.product import Buffer
 
 _RETRY = 0.02
+_SEND_BUFFER = 2 * limits.BUNDLE_BYTES  # So that the next batch is made while the daemon stores this one.
 
 
 class Writer(Protocol):
@@ -67,7 +70,7 @@ class Courier:
             self._disconnect()
             raise
         self.dispatched += 1
-        weight = sum(each.weight for each in self._waiting)
+        weight = sum(map(attrgetter("weight"), self._waiting))
         if len(self._waiting) > limits.UNACKNOWLEDGED_BATCHES or weight > limits.UNACKNOWLEDGED_BYTES:
             self._acknowledge(keep=len(self._waiting) // 2)
 
@@ -124,7 +127,8 @@ class Courier:
         deadline = time.monotonic() + limits.WRITER_WAIT
         while time.monotonic() < deadline:
             self._disconnect()
-            connection = self._site.connect()
+            if connection := self._site.connect():
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
             self._client = control.Client(connection) if connection else self._become_writer()
             with suppress(ConnectionError):
                 return self._transmit(self._waiting)

@@ -65,6 +65,6 @@ def test_an_ldm_with_nothing_to_send_is_caught_up_with(monkeypatch):
 def test_mistakes_are_named():
     with pytest.raises(RelayError, match="not a host"):
         read("a b")
-    with socket.socket() as closed, pytest.raises(RelayError, match="connection refused. Check the name"):
+    with socket.socket() as closed, pytest.raises(RelayError, match=r"connection refused\. Check the name"):
         closed.bind((LOOPBACK, 0))
         next(read(f"{LOOPBACK}:{closed.getsockname()[1]}"))
