@@ -24,7 +24,6 @@ from relay.reports import log
 from relay.words import format_address, printable
 
 _ROLES = {Manner.OUTRIGHT: "downstream", Manner.OFFERED: "alternate downstream", Manner.NOTICES: "notified"}
-_SETTLE_INTERVAL = 0.5
 _LINGER = 1.0
 
 
@@ -131,7 +130,11 @@ class Caller(threading.Thread, Sink):
             connection.link, self._access, receiver, self._number, self._is_feeding
         )
         server.greet()
-        connection.converse(until=lambda: server.order or server.offer or connection.link.is_finished)
+        while not (server.order or server.offer or connection.link.is_finished):
+            connection.wait(connection.patience)
+            if not connection.receive():
+                connection.check_silence()
+            connection.flush()
         self.reconsider()
         if order := server.order:
             self.standing.role = _ROLES[order.manner]
@@ -143,20 +146,12 @@ class Caller(threading.Thread, Sink):
         elif server.offer:
             self.standing.role = "sender"
             self.standing.become("up")
-            self._receive()
-
-    def _receive(self) -> None:
-        connection, settled_at = self._connection, time.monotonic()
-        while True:
-            is_busy = connection.receive()
-            connection.flush()
-            if self._intake and time.monotonic() > settled_at + _SETTLE_INTERVAL:
+            for _ in connection.pour(self._dispatch):
                 self.pause()
-                settled_at = time.monotonic()
-            elif self._intake and not is_busy:
-                self._intake.dispatch()
-            if not is_busy and not connection.wait(_SETTLE_INTERVAL):
-                connection.check_silence()
+
+    def _dispatch(self) -> None:
+        if self._intake:
+            self._intake.dispatch()
 
     def _say_goodbye(self) -> None:
         """Closing with a call unread would reset the connection, and could lose the reason for a refusal."""

@@ -14,6 +14,8 @@ from relay.gateways.ldm.sending import Sender
 from relay.words import format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
+_GATHER = 0.02  # While products pour in they share bundles, and wait this long at most.
+_YIELD_INTERVAL = 0.5
 _GATHERED_PIECES = 64  # More than these are small ones, and quicker to join than to list for the kernel.
 
 
@@ -98,6 +100,25 @@ class Connection:
             if self.wait(left):
                 self.receive()
                 self.flush(reading=True)
+
+    def pour(self, dispatch: Callable[[], object]) -> Iterator[None]:
+        """Take in products without end, and yield about twice a second.
+
+        `dispatch` is called whenever they stop coming for a moment, and often enough if they never do.
+        """
+        dispatched_at = yielded_at = time.monotonic()
+        while True:
+            is_busy = self.receive()
+            self.flush()
+            now = time.monotonic()
+            if not is_busy or now > dispatched_at + _GATHER:
+                dispatch()
+                dispatched_at = time.monotonic()
+            if now > yielded_at + _YIELD_INTERVAL:
+                yield
+                yielded_at = now
+            if not is_busy and not self.wait(_YIELD_INTERVAL):
+                self.check_silence()
 
     def carry_out(self, sender: Sender, steps: Iterator[None]) -> None:
         for _ in steps:

@@ -20,8 +20,6 @@ from relay.reports import Report, log
 from relay.words import format_address, printable
 
 _FIRST_REDIAL = 0.1
-_CHECKPOINT_INTERVAL = 0.5
-_GATHER = 0.02  # While products pour in they share bundles, and wait this long at most.
 
 
 class Taker(Protocol):
@@ -189,21 +187,10 @@ class Feed(Sink):
 
     def follow(self, connection: Connection) -> None:
         connection.patience = limits.LDM_SILENCE
-        dispatched_at = checked_at = time.monotonic()
-        while True:
-            is_busy = connection.receive()
-            connection.flush()
-            now = time.monotonic()
-            if not is_busy or now > dispatched_at + _GATHER:
-                self._taker.dispatch()
-                dispatched_at = now
-            if now > checked_at + _CHECKPOINT_INTERVAL:
-                self._checkpoint()
-                checked_at = now
-                if self._should_switch(now):
-                    return
-            if not is_busy and not connection.wait(_CHECKPOINT_INTERVAL):
-                connection.check_silence()
+        for _ in connection.pour(self._taker.dispatch):
+            self._checkpoint()
+            if self._should_switch(time.monotonic()):
+                return
 
     def finish(self) -> None:
         self._checkpoint()

@@ -69,6 +69,7 @@ class Gateway:
     def _load(self) -> Setup:
         setup = parse(self._worker.table, self._worker.site.directory)
         setup.check()
+        _ = setup.sorter  # Its table is read now, while that is known to be sound.
         return setup
 
     async def run(self) -> None:
