@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import relay
 from relay.demo.sandbox import wait_until
 from relay.errors import Reason, Refusal
 from relay.gateways.mqtt.setup import Sparkplug
@@ -32,7 +33,8 @@ NOW = 1.8e9
 
 
 def state(site, group):
-    readings = {each.name: json.loads(each.data) for each in products(site, group)}
+    latest = relay.subscribe(group, site=site.directory, latest=True, follow=False)
+    readings = {each.name: json.loads(each.data) for each in latest}
     return {name: (each["value"], each["stale"]) for name, each in readings.items()}
 
 
