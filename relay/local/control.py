@@ -2,7 +2,7 @@
 
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, get_args
 
@@ -135,9 +135,24 @@ class Client:
         self._replies: deque[Reply] = deque()
 
     def send(self, request: Request, body: Buffer = b"") -> None:
-        start = frame_start(pack(request), len(body))
+        self.send_many([(request, body)])
+
+    def send_many(self, requests: Iterable[tuple[Request, Buffer]]) -> int:
+        """Small ones go together, so that the daemon is woken less often. Says how many there were."""
+        gathered, count = b"", 0
+        for request, body in requests:
+            gathered, count = gathered + frame_start(pack(request), len(body)), count + 1
+            if len(gathered) + len(body) < 16 * limits.KIB:
+                gathered += body
+            else:
+                self._write(gathered, body)
+                gathered = b""
+        self._write(gathered)
+        return count
+
+    def _write(self, *pieces: Buffer) -> None:
         try:
-            for piece in (start + body,) if len(body) < 16 * limits.KIB else (start, body):
+            for piece in filter(None, pieces):
                 self.socket.sendall(piece, socket.MSG_NOSIGNAL)
         except TimeoutError:
             raise _unresponsive() from None

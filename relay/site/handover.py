@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from itertools import islice
 
+from blake3 import blake3
+
 from relay import limits
 from relay.codec.bundle import Bundle
 from relay.errors import Reason, Refusal
 from relay.local import control
-from relay.peer.context import disk_refusal
+from relay.peer.context import Context, disk_refusal
 from relay.peer.node import Node
 from relay.peer.parcel import Parcel
 from relay.product import Buffer
@@ -15,6 +17,7 @@ from relay.trust.keys import STAMP_BYTES
 from relay.words import format_time
 
 _CHUNKS_PER_TURN = 64
+_REMEMBERED_SEALS = 20_000
 
 
 class Handover:
@@ -23,6 +26,8 @@ class Handover:
     def __init__(self, nodes: Mapping[bytes, Node]) -> None:
         self._nodes = nodes
         self._last: tuple[Node, Parcel] | None = None
+        self._genuine: set[bytes] = set()
+        """Hashes of seals that were verified lately. Each is shown at least twice."""
 
     def take(self, request: control.Sealed | control.SealedChunk, body: Buffer) -> control.Reply:
         try:
@@ -30,7 +35,7 @@ class Handover:
                 return self._put_chunk(request.number, body)
             self._last = None
             node = self._node_for(request.chain)
-            self._last = node, _verified(node, request, body)
+            self._last = node, self._verified(node, request, body)
             return _hand_in(*self._last, request.patience)
         except (Refusal, OSError) as error:
             refusal = error if isinstance(error, Refusal) else disk_refusal(error)
@@ -50,20 +55,33 @@ class Handover:
         self._last[0].context.sink.put_chunk(columns, number, chunk)
         return control.Done()
 
+    def _verified(self, node: Node, request: control.Sealed, body: Buffer) -> Parcel:
+        context, bundle = node.context, Bundle(request.seal, body, request.absent)
+        network, key = context.network, blake3(context.network.id + bundle.seal).digest()
+        context.learn(network.read(tuple(request.chain)))
+        shown = (
+            Bundle(bundle.seal, b"", range(bundle.count), bundle.header)
+            if request.patience is None
+            else bundle
+        )
+        if key in self._genuine:
+            shown.check_bodies()
+            network.check_standing(network.origin_of(bundle), context.clock.wall)
+        else:
+            network.verify(shown, context.clock.wall)
+            if len(self._genuine) >= _REMEMBERED_SEALS:
+                self._genuine.clear()
+            self._genuine.add(key)
+        return _parcel(context, bundle, request.path)
 
-def _verified(node: Node, request: control.Sealed, body: Buffer) -> Parcel:
-    context, bundle = node.context, Bundle(request.seal, body, request.absent)
-    context.learn(context.network.read(tuple(request.chain)))
-    shown = (
-        Bundle(bundle.seal, b"", range(bundle.count), bundle.header) if request.patience is None else bundle
-    )
-    context.network.verify(shown, context.clock.wall)
+
+def _parcel(context: Context, bundle: Bundle, path: bytes) -> Parcel:
     if bundle.header.sealed < context.clock.wall - limits.STREAM_MEMORY / 2:
         # Its stream may have been forgotten here, so that a replay would pass for new.
         raise Refusal(Reason.TOO_OLD, f"it was sealed long ago, at {format_time(bundle.header.sealed)}")
     if not (terms := context.terms(bundle.group)):
         raise Refusal(Reason.NO_RIGHT, f"this site does not want {bundle.group}, or may not read it")
-    origin, path = context.network.origin_of(bundle), request.path
+    origin = context.network.origin_of(bundle)
     fits = len(path) % STAMP_BYTES == 0 and len(path) <= STAMP_BYTES * limits.PATH_HOPS
     path = path if fits and path.startswith(origin.stamp) else origin.stamp
     return Parcel(context, bundle, origin, path, None, terms)

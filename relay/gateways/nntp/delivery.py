@@ -40,9 +40,7 @@ class Delivery:
                 raise ConnectionResetError("relayd is not running")
             self._client = control.Client(connection)
         try:
-            count = 0
-            for count, request in enumerate(requests, 1):  # noqa: B007
-                self._client.send(*request)
+            count = self._client.send_many(requests)
             replies = [self._client.receive() for _ in range(count)]
         except RelayError as error:
             raise OSError(str(error)) from None

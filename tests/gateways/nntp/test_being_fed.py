@@ -140,11 +140,11 @@ def test_unsealed_articles_need_trust(pair):
             unsealed("<3@far.test>", "notes.campus", extra="Control: cancel <1@x>\r\n")
         )
         assert client.take(unsealed("<4@far.test>", "notes.campus", body=b"x" * 9_000_000 + b"\r\n")) == 439
-    [product] = arrived(pair.leaf, "notes.*", 1)
+    [product] = arrived(pair.leaf, "notes.campus", 1)
     assert (product.group, product.name, product.data) == ("notes.campus", "café", b"one\n.two\n")
     assert (product.origin, product.created) == ("far", 1798761600)
     assert product.attributes["news-path"] == "open.test!far.test"
-    assert len(products(pair.far, "notes.*,other")) == 1
+    assert len(products(pair.far, "notes.campus,other")) == 1
 
 
 def test_peers_are_known_by_address_and_password(pair, group):

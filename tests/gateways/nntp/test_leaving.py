@@ -8,13 +8,16 @@ from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
 
+from benchmarks.nntp_gateway import Sink, stream_to
 from relay import Publisher
 from relay.demo.sandbox import wait_until
 from relay.gateways.nntp.listener import Listener, _Connection
 from relay.gateways.nntp.setup import parse
 from relay.gateways.nntp.wire import END
+from relay.site.config import load_config
 from relay.words import parse_address
 from tests.gateways.nntp.news import gateway, listening, products, publish, talking
+from tests.gateways.nntp.test_being_fed import letter_of
 
 
 class Peer:
@@ -41,14 +44,15 @@ class Peer:
 def test_the_cursor_moves_only_on_answers_and_numbers_last(sandbox):
     site, address = sandbox.site("site", queue_size="4MB"), sandbox.free_address()
     table = {"listen": sandbox.free_address(), "read": "wx.*", "peers": [{"address": address, "send": "*"}]}
+    port = socket.create_server(parse_address(address))
+    port.settimeout(20)
     site.configure(nntp=table)
     site.start()
     with Publisher(site.directory) as publisher:
         publisher.publish("private", "not read by the gateway", b"")
     sent = publish(site, "wx.a", {"1": b""}, {"2": b""}, {"3": b""})
     ids = [each.message_id for each in sent]
-    with socket.create_server(parse_address(address)) as port:
-        port.settimeout(20)
+    with port:
         with closing(Peer(port)) as peer:
             assert [peer.offered() for _ in ids] == ids
             peer.socket.sendall(b"438 %b\r\n238 %b\r\n" % (ids[0], ids[1]))
@@ -151,3 +155,18 @@ def test_connections_are_bounded(pair):
         port = listening(pair.origin)
         greetings = [stack.enter_context(talking(port, "127.0.0.9")).greeting[:3] for _ in range(33)]
     assert greetings == [b"201"] * 32 + [b"400"]
+
+
+def test_a_duplicate_leaves_as_a_bare_seal_so_that_its_number_is_no_gap(pair):
+    with Publisher(pair.far.directory, network="origin") as publisher:
+        publisher.publish("notes.twice", "name", b"data")
+    stream_to(pair.port, publish(pair.origin, "notes.twice", {"name": b"data"}))
+    address, table = pair.sandbox.free_address(), load_config(pair.far.site).tables["nntp"]
+    sink = Sink(address)
+    pair.far.configure(nntp=table | {"peers": [*table["peers"], {"address": address, "send": "notes.twice"}]})
+    sink.seconds_for(2)
+    labels = [letter_of(each).label for each in sink.articles]
+    assert [(bool(each.hashes), each.sealing.absent) for each in labels] == [(True, []), (False, [0])]
+    assert b"!origin.test!not-for-mail" in sink.articles[1].text
+    assert stream_to(pair.port, sink.articles) == [239, 239]
+    assert len(products(pair.far, "notes.twice")) == 1
