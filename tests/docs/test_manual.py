@@ -64,7 +64,7 @@ def test_the_settings_and_subscriptions_that_are_shown_load(tmp_path):
     pages = (page for page in PAGES if page.name != "simulator.md")
     blocks = [block for page in pages for block in re.findall(r"(?ms)^```toml\n(.*?)^```", page.read_text())]
     for block in blocks:
-        for name in re.findall(r'password_file = "([^/]*)"', block):
+        for name in re.findall(r'password_file = "([\w.]*)"', block):
             (tmp_path / name).write_text("secret")
         assert parse_config(block, tmp_path / "relay.toml") != parse_config("", tmp_path / "relay.toml")
     assert all(
