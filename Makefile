@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests and benchmarks start thousands of processes, none of which should compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint sim bench
 
 demo: .venv/installed

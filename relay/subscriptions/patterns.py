@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from relay import limits
 from relay.errors import RelayError
+from relay.product import SITES_GROUP
 
 ALPHABET = "xabcdefghijklmnopqrstuvwyz0123456789_+-."  # Examples prefer the letters that come first.
 
@@ -72,7 +73,11 @@ class Patterns:
         for character in group:
             if not (state := self.step(state, character)):
                 break
-        return self.last_match(state)
+        index = self.last_match(state)
+        is_unnamed = (
+            group == SITES_GROUP and index is not None and not self.patterns[index].glob.startswith("relay.")
+        )
+        return None if is_unnamed else index
 
     def __contains__(self, group: str) -> bool:
         index = self.decider(group)

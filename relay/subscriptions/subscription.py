@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay.codec.bundle import Columns
-from relay.product import SITES_GROUP
 from relay.subscriptions.patterns import Pattern, Patterns
 
 _NOTHING: frozenset[int] = frozenset()
@@ -76,8 +75,6 @@ class Subscription:
         if index is None:
             return None
         pattern, terms = self._lines[index]
-        if group == SITES_GROUP and not pattern.glob.startswith("relay."):
-            return None
         return terms if pattern.wanted else None
 
     def near_misses(self, groups: Collection[str]) -> Iterator[str]:
