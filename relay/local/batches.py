@@ -34,6 +34,7 @@ class Batch:
         self._scope = scope
         self.names: list[bytes] = []
         self.weight = 0
+        self.opened = time.monotonic()
         self._network = network
         self._token = os.urandom(16)
         self._group_bytes = group.encode()

@@ -1,5 +1,6 @@
 """Handing products to a site: gathering them into batches, and learning when each is safe."""
 
+import math
 import os
 import threading
 import time
@@ -33,6 +34,8 @@ class Receipt(NamedTuple):
 
 class Inlet:
     """Publishes through a site's daemon, and waits for it while it is not running."""
+
+    _most_open = limits.OPEN_BATCHES
 
     def __init__(
         self,
@@ -150,8 +153,8 @@ class Inlet:
         if batch and not (isinstance(loaded, bytes) and batch.has_room(len(loaded))):
             self._dispatch(self._open.pop(group))
             batch = None
-        elif not batch and len(self._open) >= limits.OPEN_BATCHES:
-            self._dispatch_open()
+        elif not batch and len(self._open) >= self._most_open:
+            self._dispatch(self._open.pop(next(iter(self._open))))
         batch = batch or Batch(group, self._network, self._scope_of(group))
         if isinstance(loaded, bytes):
             batch.add(encode_name(name), loaded, details)
@@ -176,9 +179,9 @@ class Inlet:
                     self._error, self._minder = error, None
                     return None
 
-    def _dispatch_open(self) -> None:
-        while self._open:
-            self._dispatch(self._open.pop(next(iter(self._open))))
+    def _dispatch_open(self, opened_by: float = math.inf) -> None:
+        while self._open and (oldest := next(iter(self._open.values()))).opened <= opened_by:
+            self._dispatch(self._open.pop(oldest.group))
 
     def _dispatch(self, batch: Batch) -> None:
         self._courier.dispatch(batch)

@@ -149,9 +149,9 @@ class Caller(threading.Thread, Sink):
             for _ in connection.pour(self._dispatch):
                 self.pause()
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, age: float) -> None:
         if self._intake:
-            self._intake.dispatch()
+            self._intake.dispatch(age)
 
     def _say_goodbye(self) -> None:
         """Closing with a call unread would reset the connection, and could lose the reason for a refusal."""

@@ -14,7 +14,7 @@ from relay.gateways.ldm.sending import Sender
 from relay.words import format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
-_GATHER = 0.02  # While products pour in they share bundles, and wait this long at most.
+_GATHER = 0.05  # While products pour in they share bundles, and wait this long at most.
 _YIELD_INTERVAL = 0.5
 _GATHERED_PIECES = 64  # More than these are small ones, and quicker to join than to list for the kernel.
 
@@ -101,22 +101,19 @@ class Connection:
                 self.receive()
                 self.flush(reading=True)
 
-    def pour(self, dispatch: Callable[[], object]) -> Iterator[None]:
+    def pour(self, dispatch: Callable[[float], object]) -> Iterator[None]:
         """Take in products without end, and yield about twice a second.
 
-        `dispatch` is called whenever they stop coming for a moment, and often enough if they never do.
+        `dispatch` is to pass on those that have waited so long, which is all of them unless more are coming.
         """
-        dispatched_at = yielded_at = time.monotonic()
+        yielded_at = time.monotonic()
         while True:
             is_busy = self.receive()
             self.flush()
-            now = time.monotonic()
-            if not is_busy or now > dispatched_at + _GATHER:
-                dispatch()
-                dispatched_at = time.monotonic()
-            if now > yielded_at + _YIELD_INTERVAL:
+            dispatch(_GATHER if is_busy else 0.0)
+            if time.monotonic() > yielded_at + _YIELD_INTERVAL:
                 yield
-                yielded_at = now
+                yielded_at = time.monotonic()
             if not is_busy and not self.wait(_YIELD_INTERVAL):
                 self.check_silence()
 

@@ -1,12 +1,14 @@
 """Publishing LDM's products at the site, each known by its signature within its feed."""
 
 import re
+import time
 from typing import BinaryIO
 
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.headers import attributes_of
+from relay.gateways.ldm.limits import LDM_OPEN_BATCHES
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.receiving import Body
 from relay.gateways.ldm.sorting import scope_of
@@ -21,6 +23,8 @@ _OF_THE_PRODUCT = re.compile(rf"(.*) \(({Reason.NO_RIGHT}|{Reason.TOO_BIG})\)\."
 
 class Intake(Inlet):
     """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
+
+    _most_open = LDM_OPEN_BATCHES
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)
@@ -61,12 +65,12 @@ class Intake(Inlet):
             except RelayError as error:
                 raise self._broken_by(error) from None
 
-    def dispatch(self) -> int:
-        """Send on what has gathered. Returns a mark for all that has been taken so far."""
+    def dispatch(self, age: float = 0.0) -> int:
+        """Send on what has been gathering for so long. Returns a mark for all that has been sent on."""
         with self._lock:
             self._check()
             try:
-                self._dispatch_open()
+                self._dispatch_open(time.monotonic() - age)
             except RelayError as error:
                 raise self._broken_by(error) from None
             return self._courier.dispatched

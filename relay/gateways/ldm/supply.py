@@ -166,7 +166,7 @@ class _Line:
             self._arrivals.append((info, product))
             self._weight += info.size + _HEADER_BYTES
 
-    def dispatch(self) -> int:
+    def dispatch(self, age: float = 0.0) -> int:
         if self._arrivals:
             self._wake()
         return 0
