@@ -130,12 +130,23 @@ def test_refusals_are_named_and_do_not_end_the_connection(gateway):
     gateway.refusal("no-right", "`publish` in [ldm] leaves out idd.fsl5")
     gateway.refusal("too-big", "queue_size")
     gateway.refusal("malformed", "no creation time")
-    status = Path(f"/proc/{gateway.status()['pid']}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 100_000  # KB, of which the code takes over 40,000.
 
     with pytest.raises(Refusal, match="does not allow"):
         gateway.pull(1, wanted("WSI"))
     gateway.refusal("no-right", "no ALLOW entry grants it any of WSI")
+
+
+def test_memory_does_not_grow_with_a_product(sandbox):
+    gateway = Gateway(sandbox, "gateway", *OPEN, queue_size="200MB")
+    sandbox.start()
+    product = made("large", bytes(150_000_001))
+    gateway.listening().push(product)
+    status = Path(f"/proc/{gateway.status()['pid']}/status")
+    assert int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) < 100_000
+    with closing(client.products(LOOPBACK, gateway.port, wanted())) as products:
+        with next(products)[1] as body:
+            assert body.read() == product[1]
+        assert int(re.search(r"RssAnon:\s*(\d+)", status.read_text())[1]) < 100_000
 
 
 def test_idle_and_garbled_connections_do_not_hold_up_others(gateway):

@@ -12,7 +12,7 @@ import pytest
 
 import relay
 from benchmarks.ldm import Ldm, LdmError, installation
-from relay.demo.sandbox import wait_until
+from relay.demo.sandbox import RELAY, wait_until
 from relay.subscriptions.feedtypes import parse_feedtype
 from tests.gateways.ldm.wire import LOOPBACK, Gateway
 
@@ -171,6 +171,18 @@ def test_alternate_feeds_reclass_and_statistics_work_with_it(sandbox, inside, ne
     ldm.wait_until(lambda: ldm.run("pqcat", "-f", "NIMAGE") == bytes(sum(sizes)), "get the products", 10)
     assert sum(each.size == 0 for each in ldm.queue.newest_first()) == 2
     assert [each.data for each in gateway.held("idd.ngrid.*")] == [bytes(size) for size in sizes]
+    reading = [
+        *inside,
+        *RELAY,
+        "read",
+        f"ldm://{LOOPBACK}:3881",
+        "idd.ngrid.*",
+        "--once",
+        "--to",
+        ldm.home / "read",
+    ]
+    subprocess.run(reading, check=True, timeout=60)
+    assert sorted(each.stat().st_size for each in ldm.home.glob("read/idd.ngrid.*/benchmark/*")) == sizes
     assert "willing to be an alternate feeder" in ldm.log()
     assert "as alternate: it grants only NGRID" in gateway.site.log_file.read_text()
     report = wait_until(lambda: ldm.run("pqcat", "-p", "^rtstats-.*/gateway.example/NGRID/"), "statistics")
