@@ -23,9 +23,10 @@ from paho.mqtt.properties import Properties
 import relay
 from benchmarks import sites
 from benchmarks.sites import MB, Testbed
+from relay import limits
 from relay.demo.sandbox import LocalSite, wait_until
 from relay.errors import RelayError
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 
 V3, V5 = MQTTProtocolVersion.MQTTv311, MQTTProtocolVersion.MQTTv5
 

@@ -173,3 +173,189 @@ STATUS_RULES = 2_000
 UNMATCHED_NAMES = 10
 CHECKED_DIRECTORIES = 10_000
 SCOUR_INTERVAL = 10 * MINUTE
+PQACT_SHORTLISTS = 4_096  # Combinations of rules that a name may match, remembered for each file.
+PQACT_DISPOSAL_THREADS = 4
+PQACT_DISPOSAL_FILES = 16  # Replaced files that each of those threads is given at once.
+
+# Statistics, traces and alarms
+STATISTICS_GROUPS = 20_000  # Beyond this, those that have been silent longest are forgotten.
+STATISTICS_SAMPLES = 3
+STATISTICS_NAME_BYTES = 200
+STATISTICS_SAVE_INTERVAL = 5 * MINUTE
+
+STATUS_GROUPS = 12
+STATUS_PEERS = 2_500
+STATUS_GAPS = 1_000
+STATUS_WAIT = 10.0
+VIEW_ROWS = 200  # A long view is made a page at a time, with relaying in between.
+
+TRAIL_SEGMENT_BYTES = 4 * MIB
+TRAIL_SMALLEST = 32 * MIB
+TRAIL_LARGEST = 256 * MIB
+TRAIL_SENDS_BYTES = 64 * MIB
+TRAIL_BLOCK_NAMES = 512
+TRACE_PRODUCTS = 5
+
+VISIT_WAIT = 4.0  # For each of looking a name up, connecting, and the handshake.
+VISIT_ROUNDS = 4
+DOCTOR_PEERS = 8
+
+QUIET_LEAST = 10 * MINUTE
+QUIET_FACTOR = 3  # Times the longest usual pause.
+QUIET_LEARNING = 25 * HOUR  # Long enough to have seen a night, and a daily run twice.
+QUIET_DAYS = 15  # Pauses are remembered for two weekends.
+QUIET_RETIREMENT = 7 * DAY
+
+ALARM_PASS = 14 * DAY
+ALARM_SHORT_PASS = 12 * HOUR
+ALARM_CLOCK = 10.0
+ALARM_LAG = 5 * MINUTE
+ALARM_QUEUE = 10 * MINUTE
+ALARM_DISK = 5_000_000_000
+ALARM_UNFED = 10 * MINUTE
+ALARM_DECODER = 10.0
+ALARM_COMMAND = 1 * MINUTE
+ALARM_ACTION_LAG = 15 * MINUTE
+ALARM_REFUSAL = 10 * MINUTE  # How long a loss keeps the verdict down.
+
+# The web server
+WEB_CONNECTIONS = 512
+WEB_CONNECTIONS_PER_ADDRESS = 64  # Not for loopback, where a proxy speaks for many.
+WEB_IDLE = 10.0  # For the TLS handshake, and for each request to arrive whole.
+WEB_STALL = 60.0  # A caller that takes no piece of an answer for this long is cut off.
+WEB_TOKENS = 10_000
+
+WEB_PAGE_PRODUCTS = 10_000
+WEB_PAGE_BYTES = 4_000_000
+WEB_QUERY_LENGTH = 1_000
+WEB_SEARCH_TIME = 0.25  # Then the answer says where to go on.
+WEB_SEARCHES = 8
+WEB_LOOKUPS = 4
+WEB_REMEMBERED_IDS = 50_000
+
+WEB_STATUS_WAIT = 2.0  # Then relayd counts as not answering.
+WEB_METRIC_FEEDS = 200
+WEB_METRIC_PEERS = 200
+
+# LDM: the protocol's own
+LDM_PORT = 388
+LDM_IDENTIFIER_BYTES = 255
+LDM_ORIGIN_BYTES = 64
+LDM_PATTERN_BYTES = 255
+LDM_SPECS = 32
+LDM_PRODUCT_BYTES = 2**32 - 1
+LDM_BLOCK_BYTES = 16 * KIB  # Of version 5.
+
+# LDM: connections
+LDM_MESSAGE_BYTES = 16 * KIB  # Of any call or reply that carries no product.
+LDM_CLIENTS = 1_024  # Whatever registry.xml says. Its default is 256.
+LDM_NEWCOMERS = 64  # Connections from one address that have not yet been granted anything.
+LDM_RECLASSES = 4
+LDM_BUFFER_BYTES = 512 * KIB
+LDM_MEMORY_BYTES = 16 * MIB  # A larger product is received into a temporary file.
+LDM_CONNECT_WAIT = 10.0
+LDM_REPLY_WAIT = 1 * MINUTE
+LDM_CALLER_SILENCE = 2 * MINUTE
+LDM_SILENCE = 5 * MINUTE
+LDM_KEEPALIVE = 20.0  # notifyme gives up after 30 s.
+LDM_FIRST_CALL_PAUSE = 1.0  # A downstream LDM discards whatever it reads along with the reply to its request.
+LDM_QUIET = 4.0  # A reader that has been sent nothing for so long takes the LDM to have nothing.
+LDM_REDIAL_WAIT = 5.0
+LDM_REFUSED_REDIAL_WAIT = 1 * MINUTE
+
+# LDM: feeds
+LDM_BACKLOG = 1 * HOUR
+LDM_OPEN_BATCHES = 128  # The IDD has hundreds of busy groups.
+LDM_SWITCH_INTERVAL = 1 * MINUTE
+LDM_RECENT_SIGNATURES = 100_000
+LDM_STATISTICS_BINS = 4_000
+LDM_REPORT_INTERVAL = 1 * MINUTE  # And up to half as much again, so that sites do not report together.
+
+# LDM: configuration, sorting and programs
+LDM_CONF_FILES = 1_000
+LDM_CONF_DEPTH = 20
+
+LDM_RULE_GROUPS = 30_000  # Made by one line of the sorting table. NEXRAD3 has some 200 sites of 100 products.
+LDM_GROUPS = 60_000  # Made by all of its lines.
+LDM_GROUP_WORD = 24  # Characters of an identifier in one word of a group.
+LDM_SORTED_FEEDS = 1_024  # Feedtypes whose rules are kept at hand.
+
+LDM_PROGRAM_FIRST_PAUSE = 0.25
+LDM_PROGRAM_PAUSE = 60.0
+LDM_PROGRAM_STOP_WAIT = 0.7
+LDM_PROGRAM_LINE_BYTES = 2_000
+
+# NNTP: articles
+NNTP_SMALLEST_ARTICLE = 20_000
+NNTP_ARTICLE_BYTES = 8 * MIB
+NNTP_HEADER_BYTES = 64 * KIB
+NNTP_LETTER_BYTES = 3 * MIB
+NNTP_PIECES = 256
+
+# NNTP: connections
+NNTP_LINE_BYTES = 2 * KIB
+NNTP_ADDRESS_CONNECTIONS = 32
+NNTP_READERS = 128  # Connections from peers' addresses do not count against these.
+NNTP_PASSWORD_TRIES = 3
+NNTP_IDLE = 30 * MINUTE
+NNTP_ANSWER_WAIT = 2 * MINUTE
+NNTP_REDIAL_WAIT = 10.0
+NNTP_RESOLVE_INTERVAL = 1 * MINUTE
+
+# NNTP: feeding
+NNTP_WINDOW = 2_048  # Articles that are offered and not yet answered for good.
+NNTP_WINDOW_BUNDLES = 1_024
+NNTP_WINDOW_SEAL_BYTES = 8 * MIB
+NNTP_RETRY_WAIT = 1.0
+
+# NNTP: being fed
+NNTP_TURN_BYTES = 8 * MIB
+NNTP_TURN_BUNDLES = 256
+NNTP_STAGED_BYTES = 20 * 1024 * MIB
+NNTP_STAGED_ARTICLES = 500_000
+NNTP_UNVERIFIED_BYTES = 512 * MIB  # Of articles whose seal has not come. Beyond it, the oldest are dropped.
+NNTP_UNVERIFIED_ARTICLES = 100_000
+NNTP_STAGED_LIFETIME = 6 * HOUR
+NNTP_OPEN_BUNDLES = 20_000
+NNTP_OPEN_SEAL_BYTES = 32 * MIB
+NNTP_REORDER_WAIT = 30.0
+NNTP_NEW_STREAM_WAIT = 1.0
+NNTP_HISTORY = 1 * DAY
+NNTP_HISTORY_BUNDLES = 5_000_000
+
+# MQTT
+MQTT_BROKERS = 32
+MQTT_PACKET_BYTES = 256 * MIB - 1  # The protocol's own.
+MQTT_PAYLOAD_BYTES = 32 * MIB  # Unless `max_size` says otherwise.
+MQTT_SESSION = 7 * DAY  # How long a broker is asked to keep messages for a bridge that is away.
+MQTT_KEEPALIVE = 15
+MQTT_CONNECT_WAIT = 10.0
+MQTT_REDIAL_WAIT = 5.0
+MQTT_STOP_WAIT = 0.5
+MQTT_UNACKNOWLEDGED = 1_024  # In each direction.
+MQTT_UNACKNOWLEDGED_BYTES = 16 * MIB
+MQTT_GATHERED = 8_192  # Products that wait for the queue. Beyond this, the broker is not read.
+MQTT_READ_BYTES = 1 * MIB  # Read in one go, before anything else is seen to.
+MQTT_STRIKES = 12  # A message that ends this many connections in a row is given up.
+MQTT_RETRY = 2.0
+MQTT_NEIGHBOURS = 10_000
+MQTT_KNOWN = 250_000  # Ids by which other bridges' copies are recognised.
+MQTT_KNOWN_AT_START = 15 * MINUTE
+
+WIS2_INLINE_BYTES = 4_096
+WIS2_NOTIFICATION_BYTES = 8 * KIB
+WIS2_INCOMING_BYTES = 256 * KIB
+WIS2_UNPACKED_BYTES = 4 * MIB  # Of compressed inline content.
+WIS2_DOWNLOAD_BYTES = 1024 * MIB  # Unless `max_size` says otherwise.
+WIS2_PENDING = 1_000_000
+WIS2_DOWNLOADS = 32
+WIS2_HOST_DOWNLOADS = 8
+WIS2_REDIRECTS = 5
+WIS2_SILENCE = 30.0
+WIS2_DOWNLOAD_TIME = 1 * HOUR
+WIS2_RETRY_PAUSES = (1.0, 5.0, 30.0, 2 * MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR, 4 * HOUR, 12 * HOUR)
+
+SPARKPLUG_DEVICES = 100_000
+SPARKPLUG_METRICS = 500_000
+SPARKPLUG_PROPERTIES = 64
+SPARKPLUG_REBIRTH_INTERVAL = 30.0

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from relay import limits
 from relay.cli.common import json_option, say, site_option
 from relay.cli.display import Cell, Toned, amount, print_record, show, span, table, wrapped
 from relay.errors import RelayError
-from relay.limits import DAY
 from relay.words import counted, format_size, listed
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def _cost(chosen: Sequence["Group"], subscription: "Subscription", patterns: str
     products, size = sum(each.hourly_products for each in chosen), sum(each.hourly_bytes for each in chosen)
     peak = sum(each.peak_hourly_bytes for each in chosen) + _RECORD_OVERHEAD * products
     is_filtered = any(not terms.unfiltered for each in chosen if (terms := subscription.terms(each.name)))
-    watched = sum(each.watched * each.hourly_bytes for each in chosen) / size if size else DAY
+    watched = sum(each.watched * each.hourly_bytes for each in chosen) / size if size else limits.DAY
     what = f"{repr(patterns) if patterns else 'Everything'}, in {counted(len(chosen), 'group')}"
     sentences = [
         f"{what}, costs{' at most' * is_filtered}:",
@@ -156,7 +156,7 @@ def _cost(chosen: Sequence["Group"], subscription: "Subscription", patterns: str
         f"  {format_size(round(24 * size))} a day, or {_bits(size * 8 / 3600)}",
         f'  queue_size = "{_queue_size(peak * _HEADROOM)}", to hold its busiest hour',
     ]
-    if watched < DAY / 2:
+    if watched < limits.DAY / 2:
         sentences.append(f"These figures rest on only {span(watched)} of traffic.")
     for each in sentences:
         yield from wrapped("", each, 0)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import click
 
+from relay import limits
 from relay.cli.actions import status_lines
 from relay.cli.common import json_option, say, site_option
 from relay.cli.display import (
@@ -23,7 +24,6 @@ from relay.cli.display import (
     wrapped,
 )
 from relay.cli.monitoring import errors_are_unknown, exit_with, snapshot_of
-from relay.insight import limits
 from relay.insight.snapshot import Group, Latency, Peer, Snapshot
 from relay.local import control
 from relay.local.directory import Site

@@ -9,12 +9,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from relay import limits
 from relay.files import replacing
-from relay.insight import limits
 from relay.insight.meters import Histogram, Meter, Series, Window, add_latencies
 from relay.insight.rhythm import Rhythm
 from relay.insight.snapshot import Group
-from relay.limits import HOUR
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Kind, Record
@@ -85,7 +84,7 @@ class Tracked(Struct, array_like=True, gc=False):
         return all_products, all_bytes, histogram
 
     def _add_to_hour(self, sealed: float, products: int, size: int) -> None:
-        if totals := self.hours.get(hour := int(sealed // HOUR)):
+        if totals := self.hours.get(hour := int(sealed // limits.HOUR)):
             totals[0] += products
             totals[1] += size
         else:
@@ -145,12 +144,14 @@ class Statistics(Struct):
         return usual is not None and group.rhythm.is_quiet(usual, self.uptime)
 
     def describe(self, group: Tracked, now: float, *, taken: bool = True, urgent: bool = False) -> Group:
-        oldest = int(now // HOUR) - 24
+        oldest = int(now // limits.HOUR) - 24
         hours = [totals for hour, totals in group.hours.items() if hour >= oldest]
         # One early product must not be taken for the first of a flood.
-        least = min(now - self.began, HOUR) if group.meter.products < _HANDFUL else 0.0
-        watched = max(now - max(group.first, oldest * HOUR), least, _LEAST_WATCH)
-        products, size = (sum(totals[column] for totals in hours) * HOUR / watched for column in (0, 1))
+        least = min(now - self.began, limits.HOUR) if group.meter.products < _HANDFUL else 0.0
+        watched = max(now - max(group.first, oldest * limits.HOUR), least, _LEAST_WATCH)
+        products, size = (
+            sum(totals[column] for totals in hours) * limits.HOUR / watched for column in (0, 1)
+        )
         described = Group(
             group.name,
             hourly_products=products,

@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
+from relay import limits
 from relay.files import write_at
-from relay.insight import limits
 from relay.queue.entries import Entry
 
 DIRECTORY = "trail.v1"

@@ -6,10 +6,9 @@ from shlex import quote
 from statistics import median
 from typing import Any
 
+from relay import limits
 from relay.errors import Reason
-from relay.insight import limits
 from relay.insight.snapshot import LEVELS, Disk, Level, Network, Problem, Snapshot, Verdict
-from relay.limits import DISK_RESERVE
 from relay.words import counted, format_duration, format_size, format_time, listed, sentence
 
 _MOST_OF_A_KIND = 5
@@ -160,7 +159,7 @@ def _storage(snapshot: Snapshot) -> Iterator[Problem]:
 def disk_problems(disk: Disk, directory: str) -> Iterator[Problem]:
     fix = "Free some space there, or lower what the archive and the actions keep."
     room = f"{format_size(disk.free)} of {format_size(disk.size)} is free"
-    if disk.free < DISK_RESERVE:
+    if disk.free < limits.DISK_RESERVE:
         yield Problem("critical", "disk", f"The disk of {directory} is full: {room}.", fix)
     elif disk.free < min(limits.ALARM_DISK, disk.size / 20):
         yield Problem("warning", "disk", f"The disk of {directory} is nearly full: {room}.", fix)

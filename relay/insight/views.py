@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from relay import limits
 from relay.archive.archive import Archive
 from relay.errors import RelayError
-from relay.insight import limits, snapshot
+from relay.insight import snapshot
 from relay.insight.snapshot import Disk, Group, Member, Network, Point, Problem, Queue, Snapshot
 from relay.insight.statistics import Passing, Statistics, entries_between, load_statistics
 from relay.insight.verdict import judge

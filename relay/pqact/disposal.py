@@ -4,19 +4,19 @@ import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from relay.pqact.limits import PQACT_DISPOSAL_FILES, PQACT_DISPOSAL_THREADS
+from relay import limits
 
 
 class Disposal:
     def __init__(self) -> None:
         self._descriptors: list[int] = []
-        self._threads = ThreadPoolExecutor(PQACT_DISPOSAL_THREADS)
+        self._threads = ThreadPoolExecutor(limits.PQACT_DISPOSAL_THREADS)
         self._closing: deque[Future[None]] = deque()
 
     def add(self, descriptor: int) -> None:
         self._descriptors.append(descriptor)
-        if len(self._descriptors) >= PQACT_DISPOSAL_FILES:
-            if len(self._closing) >= PQACT_DISPOSAL_THREADS:
+        if len(self._descriptors) >= limits.PQACT_DISPOSAL_FILES:
+            if len(self._closing) >= limits.PQACT_DISPOSAL_THREADS:
                 self._closing.popleft().result()
             self._closing.append(self._threads.submit(_close, self._descriptors))
             self._descriptors = []

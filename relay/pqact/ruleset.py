@@ -6,7 +6,6 @@ from os import PathLike
 from typing import TypeAlias
 
 from relay import limits
-from relay.pqact.limits import PQACT_SHORTLISTS
 from relay.pqact.parsing import parse_rules
 from relay.pqact.problems import Problem, raise_errors, read_text
 from relay.pqact.rules import Firing, Rule
@@ -33,7 +32,7 @@ class RuleSet:
         self._patterns = RegexSet([rule.pattern for rule in self.rules])
         self._selected = lru_cache(limits.CACHED_GROUPS)(self._select)
         self._shared = lru_cache(limits.CACHED_GROUPS)(frozenset[int])
-        self._shortlist = lru_cache(PQACT_SHORTLISTS)(self._make_shortlist)
+        self._shortlist = lru_cache(limits.PQACT_SHORTLISTS)(self._make_shortlist)
 
     @classmethod
     def parse(

@@ -10,7 +10,8 @@ from itertools import islice
 
 import trio
 
-from relay.insight import limits, snapshot
+from relay import limits
+from relay.insight import snapshot
 from relay.insight.snapshot import Group
 from relay.insight.views import read_groups, read_members
 from relay.local.directory import Site

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
+from relay import limits
 from relay.errors import RelayError
-from relay.insight import limits
 from relay.insight.snapshot import LEVELS, Disk, Level, Peer, Problem, Snapshot
 from relay.insight.verdict import disk_problems
 from relay.insight.views import ask_view, read_members

@@ -8,11 +8,10 @@ import trio
 from msgspec import Struct
 from OpenSSL import SSL
 
+from relay import limits
 from relay.errors import Reason
-from relay.insight import limits
 from relay.insight.snapshot import Level
 from relay.insight.verdict import SET_THE_CLOCK, clock_cause
-from relay.limits import HOUR
 from relay.site.visiting import Caller, Failure, Visit
 from relay.subscriptions.patterns import Reach, example
 from relay.words import (
@@ -129,7 +128,7 @@ class _Examination:
     async def _throughput(self, round_trip: float) -> None:
         visit, subscription = self._visit, self._caller.subscription
         wanted = [(each, subscription.terms(each.group)) async for each in visit.groups()]
-        need = sum(each.hourly_bytes for each, terms in wanted if terms and terms.unfiltered) / HOUR
+        need = sum(each.hourly_bytes for each, terms in wanted if terms and terms.unfiltered) / limits.HOUR
         rate, cap = await visit.throughput(round_trip), visit.terms.rate_cap
         words = f"{format_size(rate)}/s, with a round trip of {format_duration(round_trip)}"
         words += f", but it caps this site at {format_size(cap)}/s" * (0 < cap < rate)

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from relay import limits
 from relay.insight.snapshot import LEVELS, Latency, Member, Peer
-from relay.limits import HOUR
 from relay.peer import presence
 from relay.peer.link import Link
 from relay.peer.node import Node
@@ -111,7 +111,7 @@ def member_of(node: Node, known: presence.Member, ids: Mapping[bytes, str]) -> M
     if summary := directory.summary() if is_self else known.presence.summary:
         health = summary.health
         member.level, member.troubles = LEVELS[health.level], health.troubles
-        member.product_rate, member.byte_rate = health.hourly_products / HOUR, health.byte_rate
+        member.product_rate, member.byte_rate = health.hourly_products / limits.HOUR, health.byte_rate
         member.latency = Latency(*(each / 1000 for each in health.latency)) if health.latency else None
         member.sources, member.standbys = (
             [ids[stamp] for stamp in split_path(stamps) if stamp in ids]

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import trio
 
+from relay import limits
 from relay.codec.bundle import Bundle, Columns, ids_at
 from relay.errors import Reason, Refusal
-from relay.insight import limits
 from relay.insight.statistics import Passing, entries_between, load_statistics, save_statistics
 from relay.insight.trail import DUPLICATE_INSERT, KEY_BYTES, Arrival, Departure, Trail
 from relay.local import control

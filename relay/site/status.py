@@ -9,14 +9,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import trio
 
+from relay import limits
 from relay.archive.archive import Archive
 from relay.errors import RelayError
-from relay.insight import limits
 from relay.insight.snapshot import LEVELS, Gap, Group, LastRefusal, Member, Network, Point, Snapshot
 from relay.insight.statistics import Tracked
 from relay.insight.verdict import judge
 from relay.insight.views import bare_snapshot, network_of
-from relay.limits import HOUR
 from relay.local.directory import Site
 from relay.peer.node import Node
 from relay.peer.presence import TROUBLES, Health
@@ -210,7 +209,7 @@ def _health(snapshot: Snapshot) -> Health:
     return Health(
         LEVELS.index(snapshot.verdict.level),
         list(dict.fromkeys(problem.kind for problem in snapshot.verdict.problems))[:TROUBLES],
-        round(traffic.product_rate * HOUR),
+        round(traffic.product_rate * limits.HOUR),
         round(traffic.byte_rate),
         (round(latency.p50 * 1000), round(latency.p90 * 1000), round(latency.p99 * 1000))
         if latency

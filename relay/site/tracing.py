@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from relay import limits
 from relay.archive.archive import whole_log
 from relay.codec.bundle import id_at
-from relay.insight import limits
 from relay.insight.statistics import entries_between, load_statistics
 from relay.insight.trail import DUPLICATE_INSERT, Arrival, Departure, Trail
 from relay.insight.views import ask_view

@@ -11,7 +11,6 @@ import trio
 
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.insight.limits import STATISTICS_GROUPS, VISIT_WAIT
 from relay.peer import messages
 from relay.peer.connection import BROKEN, Connection
 from relay.peer.driver import explain
@@ -90,13 +89,13 @@ class Visit:
         """Raises Failure, which says how far it got."""
         host, port = parse_address(self.address)
         try:
-            with trio.fail_after(VISIT_WAIT) as scope:
+            with trio.fail_after(limits.VISIT_WAIT) as scope:
                 found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
                 self.resolved = list(dict.fromkeys(str(each[4][0]) for each in found))
-                self.step, scope.relative_deadline = "connection", VISIT_WAIT
+                self.step, scope.relative_deadline = "connection", limits.VISIT_WAIT
                 stream = await trio.open_tcp_stream(host, port)
                 with closing(Connection(stream, dialler_context(), dialled=True)) as self._connection:
-                    self.step, scope.relative_deadline = "identity", VISIT_WAIT
+                    self.step, scope.relative_deadline = "identity", limits.VISIT_WAIT
                     last_moment = trio.current_time() + 0.9 * limits.HANDSHAKE_WAIT
                     await self._introduce_itself()
                     self.step, scope.deadline = "talk", last_moment
@@ -158,7 +157,7 @@ class Visit:
         return min(samples)
 
     async def groups(self) -> AsyncIterator[Listed]:
-        for _ in range(STATISTICS_GROUPS // messages.LISTING_ROWS // _PAGES_AHEAD + 1):
+        for _ in range(limits.STATISTICS_GROUPS // messages.LISTING_ROWS // _PAGES_AHEAD + 1):
             await self._send(*[messages.Browse()] * _PAGES_AHEAD)
             pages = [(await self._await(messages.Listing)).groups for _ in range(_PAGES_AHEAD)]
             for page in pages:

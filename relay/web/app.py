@@ -17,11 +17,12 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
+from relay import limits
 from relay.errors import Reason, RelayError
 from relay.local.directory import Site
 from relay.product import parse_id
 from relay.reports import Report
-from relay.web import access, catalogue, limits, metrics
+from relay.web import access, catalogue, metrics
 from relay.web.access import Caller
 from relay.web.downloads import download
 from relay.web.holdings import Holdings

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import trio
 
+from relay import limits
 from relay.errors import RelayError
 from relay.product import Product, encode_name
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Kind, Record
 from relay.subscriptions.patterns import Patterns, split_patterns
-from relay.web import limits
 from relay.web.access import Caller
 from relay.web.holdings import Holdings
 from relay.words import parse_time

@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from relay import limits
 from relay.codec.bundle import id_at
-from relay.limits import CHUNK_BYTES
 from relay.product import Buffer
 from relay.queue.log import Found, Log
 
@@ -63,7 +63,7 @@ def wanted_part(headers: Headers, size: int, tag: str) -> range | None:
 
 def _pieces(log: Log, found: Found, span: range) -> Iterator[Buffer]:
     record, entry, place = found
-    skipped, offset = divmod(span.start, CHUNK_BYTES)
+    skipped, offset = divmod(span.start, limits.CHUNK_BYTES)
     entry.chunks = entry.chunks[skipped:]
     left = len(span)
     for chunk in next(log.products(record, entry, [place])).chunks():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import trio
 
+from relay import limits
 from relay.archive.archive import whole_log
 from relay.queue.entries import Query
 from relay.queue.log import RING_FILE, Found, Log
-from relay.web import limits
 from relay.web.access import Caller
 
 

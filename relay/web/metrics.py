@@ -8,9 +8,9 @@ from typing import TypeAlias, TypeVar
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from relay import limits
 from relay.errors import Reason
 from relay.insight.snapshot import LEVELS, Group, Latency, Peer, Snapshot
-from relay.web import limits
 from relay.words import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

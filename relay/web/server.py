@@ -14,9 +14,9 @@ from hypercorn.typing import ConnectionState
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
+from relay import limits
 from relay.errors import Reason, RelayError
 from relay.reports import Report
-from relay.web import limits
 from relay.web.access import is_local_address
 from relay.web.setup import Listener
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import msgspec
 
+from relay import limits
 from relay.errors import DamagedError, RelayError
 from relay.files import replacing
 from relay.local.directory import Site
-from relay.web import limits
 
 VERSION = 1
 FILE = "web-tokens"

@@ -9,12 +9,12 @@ import trio
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
+from relay import limits
 from relay.errors import RelayError
 from relay.insight import views
 from relay.insight.snapshot import Group, Member, Point, Problem, Snapshot
 from relay.local.directory import Site
 from relay.subscriptions.patterns import covers, parse_patterns
-from relay.web import limits
 from relay.web.access import Caller
 
 T = TypeVar("T")

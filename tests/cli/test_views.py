@@ -9,11 +9,10 @@ import time
 import msgspec
 import pytest
 
-from relay import Publisher
+from relay import Publisher, limits
 from relay.demo.sandbox import wait_until
 from relay.insight.statistics import load_statistics, save_statistics
 from relay.insight.views import read_groups, read_members, read_series, read_snapshot
-from relay.limits import DAY
 from tests.cli.harness import Running, insert, relay, rows, status, wait_for_count, wait_for_link
 from tests.conftest import checked_sandbox
 
@@ -160,9 +159,9 @@ def test_statistics_and_traces_survive_stops_and_kills_and_a_quiet_group_alarms(
 
     statistics = load_statistics(site.directory, 0.0)
     [group] = statistics.groups.values()
-    for second in range(10, int(2 * DAY), 30):
+    for second in range(10, int(2 * limits.DAY), 30):
         group.rhythm.beat(second)
-    statistics.uptime = 2 * DAY + 3600
+    statistics.uptime = 2 * limits.DAY + 3600
     save_statistics(site.directory, msgspec.msgpack.encode(statistics))
     site.start()
     done = relay("status", site=site, ok=False)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay import limits
 from relay.codec.bundle import Bundle, Columns, Header
-from relay.insight import limits
 from relay.insight.meters import add_latencies, percentiles
 from relay.insight.statistics import STATISTICS_FILE, Passing, Statistics, load_statistics, save_statistics
 from relay.limits import DAY, HOUR, MINUTE

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay.insight import limits
+from relay import limits
 from relay.insight.trail import Arrival, Trail
 
 

@@ -1,14 +1,14 @@
 import pytest
 
+from relay import limits
 from relay.insight.snapshot import Disk, Group, LastRefusal, Network, Peer, Queue, Snapshot
 from relay.insight.verdict import judge
-from relay.limits import DAY
 
 NOW = 1_800_000_000.0
 
 
 def verdict(**parts):
-    usual = {"queue": Queue(10**9, 0, 0, None, 0), "disk": Disk(10**12, 10**11), "started": NOW - DAY}
+    usual = {"queue": Queue(10**9, 0, 0, None, 0), "disk": Disk(10**12, 10**11), "started": NOW - limits.DAY}
     return judge(Snapshot(name="site", directory="/site", time=NOW, **usual | parts))
 
 
@@ -19,7 +19,7 @@ def peer(name="up", **details):
 
 
 def network(days_left=200, **details):
-    return Network("net", "", "site", NOW + days_left * DAY, issued=NOW - 300 * DAY, **details)
+    return Network("net", "", "site", NOW + days_left * limits.DAY, issued=NOW - 300 * limits.DAY, **details)
 
 
 def worker(**status):

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.responses import Response
 
+from relay import limits
 from relay.demo.sandbox import wait_until
-from relay.web import limits
 from relay.web.server import Server
 from relay.web.setup import Listener
 from tests.cli.harness import relay, wait_for_link

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from itertools import count
 from typing import BinaryIO
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.access import Access
 from relay.gateways.ldm.connection import Connection, describe
 from relay.gateways.ldm.context import Context, Standing

@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+from relay import limits
 from relay.errors import Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.connection import Connection, describe
 from relay.gateways.ldm.messages import Info, ProductClass
 from relay.gateways.ldm.receiving import Body, Receiver, Requester, Sink

@@ -7,10 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm import conf_limits as limits
 from relay.gateways.ldm.conf_words import KEYWORDS, Word, entries, is_keyword
-from relay.gateways.ldm.limits import LDM_PORT
 from relay.gateways.ldm.messages import Spec
 from relay.pqact.problems import Problem, read_text
 from relay.subscriptions.feedtypes import ANY, format_feedtype, parse_feedtype
@@ -82,7 +81,7 @@ class Conf:
     problems: list[Problem] = field(default_factory=list)
 
 
-def load_conf(path: Path, default_port: int = LDM_PORT) -> Conf:
+def load_conf(path: Path, default_port: int = limits.LDM_PORT) -> Conf:
     """Everything that can be understood. The rest is in `problems`."""
     reader = _Reader(default_port)
     whole = Place(str(path), 1)
@@ -101,7 +100,7 @@ def _product_regex(pattern: str) -> Regex:
     return Spec(ANY, pattern).regex()
 
 
-def parse_host(text: str, default_port: int = LDM_PORT) -> tuple[str, int]:
+def parse_host(text: str, default_port: int = limits.LDM_PORT) -> tuple[str, int]:
     """`host[:port]`, with the port in C's notation."""
     match = re.fullmatch(
         r"(\[.*\]|[^:]+)(?::(?:(0x[0-9a-f]{1,4})|(0[0-7]{1,6})|([1-9]\d{0,4})))?", text, re.I

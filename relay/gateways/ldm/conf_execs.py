@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from getopt import GetoptError, gnu_getopt
 from pathlib import Path
 
+from relay import limits
 from relay.errors import RelayError
 from relay.gateways.ldm.conf import Entry, Exec, parse_host
 from relay.gateways.ldm.conf_home import Registry
-from relay.gateways.ldm.limits import LDM_PORT
 from relay.pqact.problems import Problem
 from relay.subscriptions.feedtypes import parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern
@@ -108,6 +108,6 @@ def _pqact(entry: Exec, home: Path, registry: Registry, problems: list[Problem])
 
 def _rtstats(entry: Exec) -> Rtstats:
     flags, _ = _flags(entry, "vxl:p:f:q:o:i:H:h:P:")
-    host, port = parse_host(f"{flags.get('-h', 'localhost')}:{flags.get('-P', LDM_PORT)}")
+    host, port = parse_host(f"{flags.get('-h', 'localhost')}:{flags.get('-P', limits.LDM_PORT)}")
     feedtypes, regex = parse_feedtype(flags.get("-f", "ANY")), Regex(ldm_pattern(flags.get("-p", ".*")))
     return Rtstats(entry.place, host, port, feedtypes, regex, flags.get("-H"))

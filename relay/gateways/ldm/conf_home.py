@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm.limits import LDM_PORT
 
 
 class Registry(NamedTuple):
@@ -65,7 +65,7 @@ def load_registry(home: Path) -> Registry:
     return Registry(
         text("hostname") or socket.gethostname(),
         text("server/ip-addr") or "0.0.0.0",
-        number("server/port", LDM_PORT, 65535) or LDM_PORT,
+        number("server/port", limits.LDM_PORT, 65535) or limits.LDM_PORT,
         number("server/max-clients", 256),
         max_latency,
         number("server/time-offset", max_latency),

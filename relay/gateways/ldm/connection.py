@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Self
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.rpc import Link
 from relay.gateways.ldm.sending import Sender
 from relay.words import format_duration

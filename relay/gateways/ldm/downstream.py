@@ -5,15 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
+from relay import limits
 from relay.errors import Reason, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.connection import Connection
 from relay.gateways.ldm.context import Context, Standing
 from relay.gateways.ldm.headers import clues_to, has_any, info_of
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.sending import Manner, Sender
 from relay.gateways.ldm.serving import Order
-from relay.limits import CHUNK_BYTES
 from relay.local.cursor import Cursor
 from relay.product import Buffer, Product, encode_name
 from relay.queue.entries import Entry
@@ -102,7 +101,7 @@ class Downstream:
             if self._is_granted(product, info) and self._can_send(product):
                 self._send(product, info)
         cursor.unfinished.clear()
-        if self._unsent >= CHUNK_BYTES or time.monotonic() > self._looked_at + _LOOK_INTERVAL:
+        if self._unsent >= limits.CHUNK_BYTES or time.monotonic() > self._looked_at + _LOOK_INTERVAL:
             self._look_up()
 
     def _can_send(self, product: Product) -> bool:
@@ -124,7 +123,7 @@ class Downstream:
     def _send(self, product: Product, info: Info) -> None:
         self._is_news = True
         self._unsent += info.size + _HEADER_BYTES
-        if info.size <= CHUNK_BYTES and self._sender.manner is Manner.OUTRIGHT:
+        if info.size <= limits.CHUNK_BYTES and self._sender.manner is Manner.OUTRIGHT:
             self._sender.send_whole(info, next(product.chunks()))
         else:
             self._connection.carry_out(self._sender, self._sender.send(info, self._chunks(product)))

@@ -2,7 +2,7 @@
 
 from blake3 import blake3
 
-from relay.gateways.ldm import limits
+from relay import limits
 from relay.gateways.ldm.messages import Info
 from relay.product import Attributes, Product, encode_name
 from relay.queue.entries import Entry

@@ -4,11 +4,11 @@ import re
 import time
 from typing import BinaryIO
 
+from relay import limits
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.headers import attributes_of
-from relay.gateways.ldm.limits import LDM_OPEN_BATCHES
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.receiving import Body
 from relay.gateways.ldm.sorting import scope_of
@@ -24,7 +24,7 @@ _OF_THE_PRODUCT = re.compile(rf"(.*) \(({Reason.NO_RIGHT}|{Reason.TOO_BIG})\)\."
 class Intake(Inlet):
     """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
 
-    _most_open = LDM_OPEN_BATCHES
+    _most_open = limits.LDM_OPEN_BATCHES
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)

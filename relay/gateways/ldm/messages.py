@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits, xdr
+from relay.gateways.ldm import xdr
 from relay.product import decode_name, encode_name
 from relay.subscriptions.feedtypes import NONE, format_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import trio
 
-from relay.gateways.ldm import conf_limits as limits
+from relay import limits
 from relay.gateways.ldm.conf import Exec
 from relay.gateways.ldm.conf_execs import NEED_QUEUE
 from relay.gateways.ldm.setup import Setup, environment, tools_folder

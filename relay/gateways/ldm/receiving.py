@@ -3,8 +3,9 @@
 import io
 from typing import BinaryIO, TypeAlias
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import limits, xdr
+from relay.gateways.ldm import xdr
 from relay.gateways.ldm.messages import (
     ALTERNATE,
     PRIMARY,
@@ -18,11 +19,10 @@ from relay.gateways.ldm.messages import (
     read_info,
 )
 from relay.gateways.ldm.rpc import Link, Reply, Sequel, Status
-from relay.limits import CHUNK_BYTES
 from relay.product import Buffer
 
 Body: TypeAlias = bytes | BinaryIO
-"""A product of over `CHUNK_BYTES` is a file, which whoever is given it must close."""
+"""A product of over `limits.CHUNK_BYTES` is a file, which whoever is given it must close."""
 
 _HEREIS = int(Procedure.HEREIS)
 _FLUSH = Info(0.0, bytes(SIGNATURE_BYTES), b"", 0, 0, b"", 0)  # Some LDMs send this in place of a NULL call.
@@ -97,7 +97,7 @@ class Receiver:
         size = info.size
         if not size and info == _FLUSH:
             self._sink.pause()
-        elif whole and size <= len(data) <= CHUNK_BYTES:
+        elif whole and size <= len(data) <= limits.CHUNK_BYTES:
             if self._sink.wants(info):
                 self._sink.take(info, bytes(data[:size]))
         else:
@@ -138,7 +138,7 @@ class Receiver:
 
 def _body(file: BinaryIO, size: int) -> Body:
     file.seek(0)
-    if size > CHUNK_BYTES:
+    if size > limits.CHUNK_BYTES:
         return file
     with file:
         return file.read()

@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from relay.gateways.ldm import limits
+from relay import limits
 from relay.gateways.ldm.headers import is_made_up, made_up_signature
 from relay.queue.entries import Entry
 from relay.queue.log import Log

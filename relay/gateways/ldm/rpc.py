@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+from relay import limits
 from relay.gateways.ldm import xdr
-from relay.gateways.ldm.limits import LDM_MESSAGE_BYTES
 from relay.product import Buffer
 
 PROGRAM = 300029
@@ -75,10 +75,10 @@ class Records:
                 yield part, True
                 continue
             if self._start is not None:
-                if self._start or len(part) <= LDM_MESSAGE_BYTES:
+                if self._start or len(part) <= limits.LDM_MESSAGE_BYTES:
                     self._start += part
                     part = self._start
-                if not ends and len(part) <= LDM_MESSAGE_BYTES:
+                if not ends and len(part) <= limits.LDM_MESSAGE_BYTES:
                     continue
             self._start = bytearray() if ends else None
             yield part, ends
@@ -109,7 +109,9 @@ class Link:
             else:
                 self._sequel = self._begin(part, ends)
                 if not (ends or self._sequel):
-                    raise xdr.malformed(f"a message of over {LDM_MESSAGE_BYTES:,} bytes that is no product")
+                    raise xdr.malformed(
+                        f"a message of over {limits.LDM_MESSAGE_BYTES:,} bytes that is no product"
+                    )
 
     def _begin(self, record: Buffer, whole: bool) -> Sequel | None:
         if len(record) < _CALL_HEADER.size or record[7] == _REPLY:

@@ -5,8 +5,8 @@ import threading
 import time
 from contextlib import closing
 
+from relay import limits
 from relay.errors import Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.client import delivering
 from relay.gateways.ldm.conf_execs import Rtstats
 from relay.gateways.ldm.connection import describe

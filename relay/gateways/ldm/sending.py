@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits, xdr
+from relay.gateways.ldm import xdr
 from relay.gateways.ldm.messages import PRIMARY, Code, Info, Procedure, ProductClass, Selection, read_class
 from relay.gateways.ldm.receiving import code_of
 from relay.gateways.ldm.rpc import Link, Reply

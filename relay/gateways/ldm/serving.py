@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import limits, xdr
+from relay.gateways.ldm import xdr
 from relay.gateways.ldm.access import Access, Grant
 from relay.gateways.ldm.messages import (
     EVERYTHING,

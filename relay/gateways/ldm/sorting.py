@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 
 from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm import conf_limits
 from relay.pqact.problems import Problem, read_text
 from relay.product import GROUP_SYNTAX
 from relay.reports import log
@@ -38,7 +37,7 @@ class Rule(NamedTuple):
 class Sorter:
     def __init__(self, rules: list[Rule]) -> None:
         self._rules = [(rule, _Made()) for rule in rules]
-        self._feed = lru_cache(conf_limits.LDM_SORTED_FEEDS)(self._rules_for)
+        self._feed = lru_cache(limits.LDM_SORTED_FEEDS)(self._rules_for)
         self._made = 0
         self._warned = False
 
@@ -56,7 +55,7 @@ class Sorter:
 
     def _make(self, rule: Rule, made: _Made, key: tuple[bytes, ...]) -> str:
         feed, *captured = key
-        full = len(made) >= conf_limits.LDM_RULE_GROUPS or self._made >= conf_limits.LDM_GROUPS
+        full = len(made) >= limits.LDM_RULE_GROUPS or self._made >= limits.LDM_GROUPS
         words = tuple(_OTHER if full else _word(each) for each in captured)
         group = (feed.decode() + rule.form % words)[: limits.GROUP_LENGTH].rstrip(".")
         if not full:
@@ -69,7 +68,7 @@ class Sorter:
 
 
 def _word(captured: bytes) -> str:
-    return captured[: conf_limits.LDM_GROUP_WORD].translate(_AS_WORD).decode() or _OTHER
+    return captured[: limits.LDM_GROUP_WORD].translate(_AS_WORD).decode() or _OTHER
 
 
 def scope_of(group: str) -> str:

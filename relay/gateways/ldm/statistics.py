@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import md5
 
-from relay.gateways.ldm import limits
+from relay import limits
 from relay.gateways.ldm.messages import Info
 from relay.subscriptions.feedtypes import EXP, format_feedtype
 

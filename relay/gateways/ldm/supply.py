@@ -12,10 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from relay import limits as relay_limits
+from relay import limits
 from relay.consumer import Supply
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.asking import specs_for
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.conf import parse_host
@@ -160,7 +159,7 @@ class _Line:
     def take(self, info: Info, body: Body, upstream: bytes) -> None:
         product = _product(info, self._group, body, upstream)
         with self._room:
-            while self._weight > relay_limits.UNDELIVERED_BYTES and not self._is_closed:
+            while self._weight > limits.UNDELIVERED_BYTES and not self._is_closed:
                 self._wake()
                 self._room.wait()
             self._arrivals.append((info, product))
@@ -259,4 +258,4 @@ class _Stored:
     def _read(self, at: int) -> bytes:
         with self._lock:
             self._file.seek(at)
-            return self._file.read(relay_limits.CHUNK_BYTES)
+            return self._file.read(limits.CHUNK_BYTES)

@@ -1,6 +1,6 @@
 """Identical REQUESTs to several hosts: which is sent products outright, and which only offers them."""
 
-from relay.gateways.ldm import limits
+from relay import limits
 
 
 class Score:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.connection import Connection, describe
 from relay.gateways.ldm.context import Standing
 from relay.gateways.ldm.marks import Mark

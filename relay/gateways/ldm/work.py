@@ -12,8 +12,8 @@ from functools import partial
 
 import trio
 
+from relay import limits
 from relay.errors import Reason, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.callers import Caller, Callers
 from relay.gateways.ldm.conf_execs import Rtstats
 from relay.gateways.ldm.context import Context

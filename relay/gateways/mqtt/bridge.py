@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.client import Message
 from relay.gateways.mqtt.connection import ONLINE, Connection, Letter
 from relay.gateways.mqtt.inflow import Arrival, Inflow

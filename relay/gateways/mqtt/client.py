@@ -13,15 +13,17 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
+from relay import limits
 from relay.gateways.mqtt.marks import MarkProperty
-from relay.limits import KIB
 
 _QOS_BITS = 0b110
 _NO_PROPERTIES = MarkProperty(b"")
 _ANSWERS = {code: ReasonCode(PacketTypes.PUBACK, identifier=code) for code in (0x00, 0x10)}
 # Mosquitto answers "too large" where MQTT has no such answer, and paho would hang up on that.
 _ANSWERS[0x95] = ReasonCode(PacketTypes.DISCONNECT, identifier=0x95)
-_BLOCK_BYTES = 64 * KIB  # More than a TLS record, so that none is left half read where poll cannot see it.
+_BLOCK_BYTES = (
+    64 * limits.KIB
+)  # More than a TLS record, so that none is left half read where poll cannot see it.
 
 
 class Message(NamedTuple):

@@ -14,8 +14,8 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.mqtt import limits
 from relay.gateways.mqtt.client import BulkClient, Message
 from relay.gateways.mqtt.marks import MarkProperty
 from relay.gateways.mqtt.setup import Login

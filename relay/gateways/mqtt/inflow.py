@@ -8,8 +8,8 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from relay import limits
 from relay.errors import Reason, RelayError
-from relay.gateways.mqtt import limits
 from relay.local.batches import Batch
 from relay.local.directory import Site
 from relay.local.inlet import Inlet, Receipt

@@ -5,13 +5,13 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits, marks, topics
+from relay.gateways.mqtt import marks, topics
 from relay.gateways.mqtt.client import Message
 from relay.gateways.mqtt.connection import Letter
 from relay.gateways.mqtt.inflow import Arrival
 from relay.gateways.mqtt.setup import Broker
-from relay.limits import ATTRIBUTE_LENGTH, ATTRIBUTES
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
 from relay.product import Product
@@ -67,9 +67,9 @@ class Mirror:
         self._known = self._known or _Known(self._site, wanted)
         if self._tag in mark.via.split() or not self._known.is_new(place[0], mark.id):
             return []
-        if len(trail := f"{mark.via} {self._tag}") > ATTRIBUTE_LENGTH:
+        if len(trail := f"{mark.via} {self._tag}") > limits.ATTRIBUTE_LENGTH:
             raise Refusal(Reason.OVER_LIMIT, "it has crossed too many brokers")
-        attributes = dict(islice(mark.attributes.items(), ATTRIBUTES - 1)) | {marks.TRAIL: trail}
+        attributes = dict(islice(mark.attributes.items(), limits.ATTRIBUTES - 1)) | {marks.TRAIL: trail}
         return [Arrival(*place, message.payload, mark.created, attributes, bytes.fromhex(mark.id))]
 
     def maintain(self) -> None:

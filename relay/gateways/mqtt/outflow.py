@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.mqtt import limits
 from relay.gateways.mqtt.connection import Connection, Letter
 from relay.local.cursor import Cursor
 from relay.local.worker import Worker

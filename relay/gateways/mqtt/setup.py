@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.wis2 import setup as wis2
 from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.limits import CACHED_GROUPS, GROUP_LENGTH, NAME_BYTES
 from relay.product import decode_name, encode_name
 from relay.subscriptions.patterns import Patterns
 from relay.words import printable
@@ -27,7 +27,7 @@ def escaped(name: str) -> str:
     return re.sub(_NOT_IN_NAME, lambda found: _hex("%", found[0]).upper(), name)
 
 
-@lru_cache(CACHED_GROUPS)
+@lru_cache(limits.CACHED_GROUPS)
 def _stem(prefix: str, group: str) -> str:
     return f"{prefix}{'/' if prefix else ''}{group.replace('.', '/').replace('+', '%2B')}/"
 
@@ -44,7 +44,7 @@ def place_of(prefix: str, topic: str) -> tuple[str, str] | None:
     return group, decode_name(unquote_to_bytes(name)) if "%" in name else name
 
 
-@lru_cache(CACHED_GROUPS)
+@lru_cache(limits.CACHED_GROUPS)
 def _group_of(prefix: str, stem: str) -> str | None:
     start = f"{prefix}/" if prefix else ""
     if not stem or not stem.startswith(start):
@@ -64,10 +64,10 @@ def _spelled(text: str) -> str:
 
 
 def check_place(group: str, name: str) -> None:
-    if len(group) > GROUP_LENGTH:
-        raise Refusal(Reason.OVER_LIMIT, f"its group would be longer than {GROUP_LENGTH} characters")
-    if len(name) > NAME_BYTES // 4 and len(encode_name(name)) > NAME_BYTES:
-        raise Refusal(Reason.OVER_LIMIT, f"its name is longer than {NAME_BYTES} bytes")
+    if len(group) > limits.GROUP_LENGTH:
+        raise Refusal(Reason.OVER_LIMIT, f"its group would be longer than {limits.GROUP_LENGTH} characters")
+    if len(name) > limits.NAME_BYTES // 4 and len(encode_name(name)) > limits.NAME_BYTES:
+        raise Refusal(Reason.OVER_LIMIT, f"its name is longer than {limits.NAME_BYTES} bytes")
 
 
 def filters_for(prefix: str, groups: Patterns) -> list[str]:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.mqtt import limits, setup
+from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
 from relay.gateways.mqtt.standing import Standing
 from relay.local.worker import Worker

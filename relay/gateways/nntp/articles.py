@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from email.utils import format_datetime
 from functools import cached_property, lru_cache
 
-from relay import limits as core
+from relay import limits
 from relay.codec import textsafe
 from relay.errors import DamagedError, Reason, Refusal
-from relay.gateways.nntp import letters, limits
+from relay.gateways.nntp import letters
 from relay.gateways.nntp.letters import Label, Letter, Piece
 
 VERSION = 1
@@ -51,7 +51,7 @@ class Article:
     def stamps(self) -> bytes:
         """The relay sites that it came through before it became an article."""
         try:
-            return bytes.fromhex(self.text(b"relay-path"))[: 16 * core.PATH_HOPS]
+            return bytes.fromhex(self.text(b"relay-path"))[: 16 * limits.PATH_HOPS]
         except ValueError:
             return b""
 

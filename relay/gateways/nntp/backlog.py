@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relay import limits as core
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.exports import Exports
 from relay.gateways.nntp.letters import short_hash
 from relay.gateways.nntp.offering import Outcome
@@ -62,7 +61,7 @@ class Backlog:
         self._undrafted: deque[Shipment] = deque()
         self._seal_bytes = self._records = 0
         name = f"nntp.{peer.name}" if len(peer.name) < 50 else f"nntp.{peer.name[:40]}.{_digest(peer.name)}"
-        since = time.time() - core.NEWCOMER_BACKLOG
+        since = time.time() - limits.NEWCOMER_BACKLOG
         self.cursor = _TrailingCursor(
             worker.site, parse_subscription("*"), since, name=name, with_bodies=False
         )

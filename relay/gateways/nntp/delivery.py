@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from relay import limits as core
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.nntp import letters, limits
+from relay.gateways.nntp import letters
 from relay.gateways.nntp.gathering import Gathering, Line
 from relay.gateways.nntp.letters import Label
 from relay.gateways.nntp.session import PASSING
@@ -105,7 +105,7 @@ class Delivery:
             read = lru_cache(1)(self._staging.data)
             for number in gathering.chunks_asked:
                 row, offset = rows[number]
-                chunk = memoryview(read(row))[offset * core.CHUNK_BYTES :][: core.CHUNK_BYTES]
+                chunk = memoryview(read(row))[offset * limits.CHUNK_BYTES :][: limits.CHUNK_BYTES]
                 yield control.SealedChunk(number), chunk
         yield gathering.request(absent, patience), b""
 
@@ -129,13 +129,13 @@ class Delivery:
         gathering.note(fate, now)
         if was_sent:
             self._report(Reason.DISK, f"cannot store a large product in {gathering.bundle.group} yet", 1)
-            gathering.ask_at = now + core.STORAGE_RETRY
+            gathering.ask_at = now + limits.STORAGE_RETRY
 
     def _refused(self, gathering: Gathering, reply: control.Refused, now: float) -> bool:
         bundle = gathering.bundle
         if reply.reason in PASSING:
             self._report(reply.reason, reply.detail, 1)
-            gathering.is_waiting, gathering.ask_at = False, now + core.STORAGE_RETRY
+            gathering.is_waiting, gathering.ask_at = False, now + limits.STORAGE_RETRY
             return False
         self._report(reply.reason, f"dropped articles in {bundle.group}: {reply.detail}", bundle.count)
         self._staging.forget(gathering.tag)

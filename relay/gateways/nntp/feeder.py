@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import trio
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.backlog import Backlog
 from relay.gateways.nntp.offering import Offering
 from relay.gateways.nntp.outgoing import Draft

@@ -3,8 +3,8 @@
 from bisect import insort
 from collections.abc import Iterator
 
+from relay import limits
 from relay.codec.bundle import EPOCH_SHIFT, Bundle
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.letters import Label, Sealing
 from relay.local import control
 

@@ -12,11 +12,10 @@ from blake3 import blake3
 from msgspec import Meta
 from msgspec.structs import replace
 
-from relay import limits as core
+from relay import limits
 from relay.codec.bundle import Bundle, id_at
 from relay.codec.records import Count, Group, Id, Name, Record, Time, pack, unpacker
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 from relay.product import ID_BYTES, Buffer, chunk_hash, content_digest
 
 TAG_BYTES = 12
@@ -24,15 +23,15 @@ _DOMAIN = b"relay.invalid"
 _MESSAGE_ID = re.compile(rb"<[0-9a-f]{32}\.([0-9a-f]{24})\.([0-9a-f]{24})@(?i:relay\.invalid)>")
 
 _Tag = Annotated[bytes, Meta(min_length=TAG_BYTES, max_length=TAG_BYTES)]
-_Place = Annotated[int, Meta(ge=0, lt=core.BUNDLE_PRODUCTS)]
-_Grant = Annotated[bytes, Meta(max_length=3 * core.RIGHTS_LENGTH)]
+_Place = Annotated[int, Meta(ge=0, lt=limits.BUNDLE_PRODUCTS)]
+_Grant = Annotated[bytes, Meta(max_length=3 * limits.RIGHTS_LENGTH)]
 
 
 class Sealing(Record):
-    chain: Annotated[list[_Grant], Meta(min_length=1, max_length=core.CHAIN_PASSES)]
+    chain: Annotated[list[_Grant], Meta(min_length=1, max_length=limits.CHAIN_PASSES)]
     """The pass of the bundle's origin."""
-    seal: Annotated[bytes, Meta(max_length=core.BUNDLE_BYTES * 5 // 4)]
-    absent: Annotated[list[_Place], Meta(max_length=core.BUNDLE_PRODUCTS)]
+    seal: Annotated[bytes, Meta(max_length=limits.BUNDLE_BYTES * 5 // 4)]
+    absent: Annotated[list[_Place], Meta(max_length=limits.BUNDLE_PRODUCTS)]
     """The products that the sender does not have. Nobody vouches for this."""
 
 
@@ -42,10 +41,10 @@ class Label(Record, tag=1):
     tag: _Tag
     name: Name
     created: Time
-    size: Annotated[int, Meta(ge=0, le=core.PRODUCT_BYTES)]
+    size: Annotated[int, Meta(ge=0, le=limits.PRODUCT_BYTES)]
     place: _Place
     """Which product of its bundle it is."""
-    chunk: Annotated[int, Meta(ge=0, lt=core.PRODUCT_BYTES // core.CHUNK_BYTES)] | None
+    chunk: Annotated[int, Meta(ge=0, lt=limits.PRODUCT_BYTES // limits.CHUNK_BYTES)] | None
     """The first of its chunks, if the product is large."""
     hashes: bytes
     """The digest of a small product, or the hash of each chunk. Empty if it has only the seal."""
@@ -60,7 +59,7 @@ class Label(Record, tag=1):
     @property
     def length(self) -> int:
         """Of its data."""
-        return min(self.size - (self.chunk or 0) * core.CHUNK_BYTES, len(self.slots) * core.CHUNK_BYTES)
+        return min(self.size - (self.chunk or 0) * limits.CHUNK_BYTES, len(self.slots) * limits.CHUNK_BYTES)
 
 
 class Piece(Record, tag=2):
@@ -175,7 +174,7 @@ def _hashes(label: Label, data: Buffer) -> bytes:
 
 def chunks_of(data: Buffer) -> Iterator[memoryview]:
     view = memoryview(data)
-    return (view[start : start + core.CHUNK_BYTES] for start in range(0, len(view), core.CHUNK_BYTES))
+    return (view[start : start + limits.CHUNK_BYTES] for start in range(0, len(view), limits.CHUNK_BYTES))
 
 
 def check_against_seal(label: Label, bundle: Bundle) -> None:

@@ -10,9 +10,8 @@ from typing import TypeAlias
 
 import trio
 
-from relay import limits as core
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.importer import Importer
 from relay.gateways.nntp.library import Library
 from relay.gateways.nntp.reading import Reading
@@ -25,7 +24,7 @@ from relay.reports import Report
 
 Address: TypeAlias = IPv4Address | IPv6Address
 
-_BURST_BYTES = 256 * core.KIB
+_BURST_BYTES = 256 * limits.KIB
 _BURST_PIECES = 512
 _BUSY_TICK, _IDLE_TICK = 0.05, 1.0
 
@@ -122,7 +121,7 @@ class Listener:
             except Refusal as refusal:
                 if refusal.reason is not Reason.LEAVING:
                     self.report(refusal.reason, refusal.detail, 1)
-                await trio.sleep(core.STORAGE_RETRY)
+                await trio.sleep(limits.STORAGE_RETRY)
             with trio.move_on_after(_IDLE_TICK if self.importer.is_idle else _BUSY_TICK):
                 await self._staged.wait()
 
@@ -163,7 +162,7 @@ class _Connection:
     async def _converse(self) -> None:
         while not self._session.is_over:
             await trio.lowlevel.wait_readable(self._stream.socket)
-            if not (data := self._socket.recv(core.MIB if self.fed_as else 16 * core.KIB)):
+            if not (data := self._socket.recv(limits.MIB if self.fed_as else 16 * limits.KIB)):
                 return
             self._note_activity()
             self.peers = self._listener.peers_at(self.address)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Generic, Protocol, TypeVar
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.wire import END, Splitter
 from relay.words import printable

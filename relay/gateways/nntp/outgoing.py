@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from relay import limits as core
+from relay import limits
 from relay.codec.records import pack
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import articles, letters, limits
+from relay.gateways.nntp import articles, letters
 from relay.gateways.nntp.letters import Label, Letter, Sealing
 from relay.product import ID_BYTES, Buffer
 from relay.queue.entries import Entry
 from relay.queue.log import Log
 from relay.queue.records import Record
 
-_USUAL_LABEL = 32 * core.KIB
+_USUAL_LABEL = 32 * limits.KIB
 
 
 class Bodies:
@@ -51,8 +51,8 @@ class Draft(NamedTuple):
 
 
 def chunks_per_article(article_bytes: int) -> int:
-    room = min(articles.room_for_data(article_bytes, _USUAL_LABEL), core.BUNDLE_BYTES)
-    return max(1, room // core.CHUNK_BYTES)
+    room = min(articles.room_for_data(article_bytes, _USUAL_LABEL), limits.BUNDLE_BYTES)
+    return max(1, room // limits.CHUNK_BYTES)
 
 
 class Shipment:
@@ -110,7 +110,7 @@ class Shipment:
         ]
 
     def pieces(self, letter: Letter) -> list[Letter]:
-        label_bytes = limits.NNTP_PIECES * ID_BYTES + 2 * core.GROUP_LENGTH
+        label_bytes = limits.NNTP_PIECES * ID_BYTES + 2 * limits.GROUP_LENGTH
         return letters.cut(letter, articles.room_for_data(self._article_bytes, label_bytes))
 
     def letter(self, label: Label, packed: bytes) -> Letter:

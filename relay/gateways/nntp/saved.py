@@ -7,14 +7,14 @@ from functools import partial
 from itertools import islice
 from typing import IO
 
-from relay import limits as core
+from relay import limits
 from relay.errors import DamagedError, Reason, Refusal
-from relay.gateways.nntp import articles, letters, limits
+from relay.gateways.nntp import articles, letters
 from relay.gateways.nntp.letters import Label, Letter, Piece
 from relay.product import Buffer, Product, decode_name
 from relay.words import counted
 
-_MOST_BLOCKS = limits.NNTP_ARTICLE_BYTES // core.CHUNK_BYTES
+_MOST_BLOCKS = limits.NNTP_ARTICLE_BYTES // limits.CHUNK_BYTES
 
 _Span = tuple[int, int]
 
@@ -54,7 +54,7 @@ class Collection:
         if label.chunk is None:
             return self._product(key, label, partial(iter, [letter.data]))
         chunks = dict(zip(label.slots, letters.chunks_of(letter.data), strict=True))
-        spans = self._keep(key, label, -(-label.size // core.CHUNK_BYTES), chunks)
+        spans = self._keep(key, label, -(-label.size // limits.CHUNK_BYTES), chunks)
         return self._product(key, label, partial(self._read, spans)) if spans else None
 
     def _keep(self, key: bytes, label: Label | Piece, count: int, parts: Mapping[int, Buffer]) -> list[_Span]:

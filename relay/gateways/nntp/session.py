@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from hmac import compare_digest
 from typing import NamedTuple, Protocol, TypeAlias
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import letters, limits
+from relay.gateways.nntp import letters
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.wire import END, Splitter, reply
 from relay.reports import Report

@@ -7,8 +7,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import TypeAlias
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.nntp import limits
 from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
 from relay.subscriptions.patterns import Patterns, example, parse_patterns

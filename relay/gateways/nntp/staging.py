@@ -8,18 +8,17 @@ from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
-from relay import limits as core
+from relay import limits
 from relay.errors import Reason
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.database import open_database
 from relay.gateways.nntp.letters import Letter, Piece, short_hash
 from relay.reports import Report
 from relay.words import counted
 
-_PAGE_BYTES = 16 * core.KIB
+_PAGE_BYTES = 16 * limits.KIB
 _SPARE_PAGES = 16 * 1024
 _TIDY_INTERVAL = 5.0
-_TIDY_BYTES = 64 * core.MIB
+_TIDY_BYTES = 64 * limits.MIB
 _migrations = Migrations("nntp-staging")
 
 
@@ -58,7 +57,7 @@ class Staging:
         self._connection = open_database(path, _migrations, _PAGE_BYTES)
         self._execute = self._connection.execute
         self._execute("pragma wal_autocheckpoint = 4096")
-        self._execute(f"pragma journal_size_limit = {128 * core.MIB}")
+        self._execute(f"pragma journal_size_limit = {128 * limits.MIB}")
         self._report = report
         self._tidy_at, self._added = 0.0, 0
 

@@ -6,7 +6,7 @@ from email.header import decode_header, make_header
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 
-from relay import limits as core
+from relay import limits
 from relay.codec import textsafe
 from relay.errors import DamagedError, Reason, Refusal, RelayError
 from relay.gateways.nntp.articles import Article
@@ -44,7 +44,7 @@ class Adopter:
             "news-id": arrival.message_id.decode(errors="replace"),
             PATH_ATTRIBUTE: "!".join(dict.fromkeys([peer.name, *article.path.split("!")])),
         }
-        attributes = {key: text[: core.ATTRIBUTE_LENGTH] for key, text in texts.items()}
+        attributes = {key: text[: limits.ATTRIBUTE_LENGTH] for key, text in texts.items()}
         refusals = []
         for group in groups[:_MOST_GROUPS]:
             try:
@@ -77,7 +77,7 @@ def _content(body: bytes) -> bytes:
 
 
 def _subject(article: Article) -> str:
-    subject = article.text(b"subject")[: core.NAME_BYTES // 4]
+    subject = article.text(b"subject")[: limits.NAME_BYTES // 4]
     with suppress(HeaderParseError, LookupError, ValueError):
         return str(make_header(decode_header(subject))).encode(errors="replace").decode()
     return subject

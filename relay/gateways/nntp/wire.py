@@ -1,7 +1,7 @@
 """NNTP's framing: lines, and blocks that end with a line of one dot."""
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.nntp import limits
 
 END = b".\r\n"
 _BLOCK_END = b"\n" + END

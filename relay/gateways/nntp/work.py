@@ -9,8 +9,8 @@ from typing import Any
 
 import trio
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.nntp import limits
 from relay.gateways.nntp.backlog import Backlog
 from relay.gateways.nntp.database import database_path
 from relay.gateways.nntp.exports import Exports

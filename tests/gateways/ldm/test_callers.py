@@ -8,9 +8,10 @@ from contextlib import closing, suppress
 import pytest
 
 import relay
+from relay import limits
 from relay.demo.sandbox import wait_until
 from relay.errors import Reason, RelayError
-from relay.gateways.ldm import client, limits
+from relay.gateways.ldm import client
 from relay.gateways.ldm.callers import Callers
 from relay.gateways.ldm.connection import Connection
 from relay.gateways.ldm.context import Context

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm import conf_limits
 from relay.gateways.ldm.sorting import STOCK_TABLE, Sorter, load_table, scope_of
 from relay.product import parse_group
 from relay.subscriptions.feedtypes import ANY, feed_group, feedtype_in, parse_feedtype
@@ -87,7 +87,7 @@ def test_every_product_gets_a_valid_group_in_its_feed(feedtype, start, rest):
 
 
 def test_endless_names_make_a_bounded_number_of_groups(monkeypatch):
-    monkeypatch.setattr(conf_limits, "LDM_RULE_GROUPS", 50)
+    monkeypatch.setattr(limits, "LDM_RULE_GROUPS", 50)
     sorter = Sorter(load_table())
     groups = [group("NGRID", f"!grib2/ncep/M{number}/", sorter) for number in range(500)]
     assert (len(set(groups)), groups[-1]) == (51, "idd.ngrid.other")

@@ -16,8 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from jsonschema import Draft202012Validator, FormatChecker
 
+from relay import limits
 from relay.demo.sandbox import wait_until
-from relay.gateways.mqtt import limits
 from tests.gateways.mqtt.brokers import await_log, await_products, bridge, outside, products, publish, worker
 
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.nntp import articles, limits
+from relay.gateways.nntp import articles
 from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.session import Arrival, Session
 from relay.gateways.nntp.setup import parse

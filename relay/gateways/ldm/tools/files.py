@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.messages import Info
 from relay.local.content import check_size, load
 from relay.product import encode_name

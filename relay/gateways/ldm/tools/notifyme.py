@@ -3,8 +3,8 @@
 import time
 from typing import NoReturn
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import limits
 from relay.gateways.ldm.client import connected, notifications
 from relay.gateways.ldm.messages import ProductClass
 from relay.gateways.ldm.tools.logbook import NOTE, log_product

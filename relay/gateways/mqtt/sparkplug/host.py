@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.connection import Letter
 from relay.gateways.mqtt.inflow import Arrival
 from relay.gateways.mqtt.setup import Sparkplug

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits
 from relay.gateways.mqtt.state import State
 
 

@@ -14,15 +14,15 @@ from tempfile import TemporaryFile
 import msgspec
 from blake3 import blake3
 
+from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.inflow import final_reason
 from relay.gateways.mqtt.setup import Broker
 from relay.gateways.mqtt.state import State
 from relay.gateways.mqtt.wis2 import notifications
 from relay.gateways.mqtt.wis2.fetching import Fetch, check_size, target_of
 from relay.gateways.mqtt.wis2.setup import Feed
-from relay.limits import ATTRIBUTE_LENGTH, DUPLICATE_WINDOW
 from relay.local.directory import Site
 from relay.local.inlet import Inlet
 from relay.reports import Report
@@ -182,7 +182,7 @@ class Downloads:
                     job.notification.properties.data_id,
                     Path(f"/proc/self/fd/{file.fileno()}"),  # Given an open file, it would make a copy.
                     created=job.notification.published,
-                    attributes={notifications.SOURCE: job.topic[:ATTRIBUTE_LENGTH]},
+                    attributes={notifications.SOURCE: job.topic[: limits.ATTRIBUTE_LENGTH]},
                 )
 
     def _conclude(self, attempt: _Attempt) -> None:
@@ -202,7 +202,7 @@ class Downloads:
             "replace into downloaded values (?, ?, ?, ?)",
             [job.key, job.notification.published, job.digest, now],
         )
-        self._execute("delete from downloaded where time < ?", [now - DUPLICATE_WINDOW])
+        self._execute("delete from downloaded where time < ?", [now - limits.DUPLICATE_WINDOW])
         copies = "select id, host from downloads where key = ? and published = ? and digest = ?"
         for row, host in self._execute(copies, [job.key, job.notification.published, job.digest]).fetchall():
             self._delete(row, host)

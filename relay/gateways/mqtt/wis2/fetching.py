@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits
 from relay.gateways.mqtt.wis2.notifications import Notification
 from relay.gateways.mqtt.wis2.setup import WEB_PORTS, Feed
-from relay.limits import CHUNK_BYTES
 from relay.words import format_address, format_size
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -125,7 +124,7 @@ class Fetch:
         if response.status != 200:
             raise Refusal(Reason.GAP, f"{target.address} answered with status {response.status}")
         check_size(response.length or 0, self._feed)
-        while chunk := response.read(CHUNK_BYTES):
+        while chunk := response.read(limits.CHUNK_BYTES):
             yield chunk
         self._check_not_aborted()
         if response.length:

@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
+from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.mqtt import limits, topics
+from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.connection import Letter
 from relay.gateways.mqtt.wis2.setup import Dataset
 from relay.product import Product

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from relay import limits
 from relay.errors import RelayError
-from relay.gateways.mqtt import limits, topics
-from relay.limits import PRODUCT_BYTES
+from relay.gateways.mqtt import topics
 from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
 from relay.subscriptions.patterns import Patterns, parse_patterns
@@ -92,7 +92,7 @@ def dataset(table: Table) -> Dataset:
 
 def feed(directory: Path, table: Table) -> Feed:
     fields = read_table(table, _FeedFields, _FEED_EXAMPLES)
-    if not 0 < (max_bytes := parsed("max_size", size_with_unit, fields.max_size)) <= PRODUCT_BYTES:
+    if not 0 < (max_bytes := parsed("max_size", size_with_unit, fields.max_size)) <= limits.PRODUCT_BYTES:
         raise Mistake("max_size", "max_size: No product has this size. Write it like 1GB.")
     return Feed(
         parsed("topic", topics.checked_filter, fields.topic.strip()),
