@@ -16,7 +16,7 @@ class Ward(NamedTuple):
 
     folder: str | Path
     names: str
-    """A shell pattern."""
+    """A shell pattern. With a slash, it is for the entries of their subfolders."""
     what: str
 
 
@@ -37,9 +37,9 @@ class Protection:
     def what_is(self, path: str) -> str | None:
         for folder, wards in self._folders.items():
             if path.startswith(folder):
-                entry = path[len(folder) :].partition("/")[0]
+                entries = path[len(folder) :].split("/", 2)
                 for names, what in wards.items():
-                    if entry and fnmatchcase(entry, names):
+                    if entries[0] and fnmatchcase("/".join(entries[: 1 + ("/" in names)]), names):
                         return what
         return None
 

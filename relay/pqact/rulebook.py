@@ -22,6 +22,7 @@ from relay.words import printable
 T = TypeVar("T")
 
 _SCRIPTS = (".py", ".sh", ".bash", ".csh", ".ksh", ".pl", ".php", ".awk")
+_IMPORTABLE = ("*.py", "*.pyc", "*.so", "__pycache__", "*/__init__.*")
 
 
 class Rulebook:
@@ -75,14 +76,17 @@ def _code_of(rule: Rule, directory: str) -> Iterator[Ward]:
     ]
     if rule.action is Action.PYTHON:
         folder, top = os.path.dirname(rule.file), words[0].replace(":", ".").partition(".")[0]
-        yield from (Ward(folder, names, what) for names in ("*.py", "*.so", "__pycache__"))
+        yield from (Ward(folder, names, what) for names in _IMPORTABLE)
         yield from wards_for(f"{folder}/{top}.py", what)
         is_module = os.path.exists(f"{folder}/{top}.py")
         yield Ward(f"{folder}/{top}", "__init__.*", what) if is_module else Ward(folder, top, what)
     elif rule.action in COMMAND_ACTIONS:
         for index, word in enumerate(words):
             if word.endswith(_SCRIPTS) or (index == 0 and "/" in word):
-                yield from wards_for(os.path.join(directory, word), what)
+                yield from wards_for(path := os.path.join(directory, word), what)
+                if word.endswith(".py"):  # Its folder comes before Python's own modules.
+                    folder = os.path.dirname(os.path.realpath(path))
+                    yield from (Ward(folder, names, what) for names in _IMPORTABLE)
 
 
 def _make(directory: Path) -> None:

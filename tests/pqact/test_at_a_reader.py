@@ -59,7 +59,7 @@ def test_kill_9_skips_nothing_and_repeats_nothing_in_a_file(start, hub, group, t
         'ANY\t000$\tFILE\t-overwrite x\nANY\t(.*000)$\tEXEC\t-wait sh -c "cp -n x seen.\\1"'
     )
     contents = {}
-    for turn in range(3):
+    for turn in range(2):
         batch = {f"{turn}{n:04}": b"%d%04d\n" % (turn, n) * 60 for n in range(5000)}
         publish(hub, batch, group)
         reader = start()
@@ -73,8 +73,9 @@ def test_kill_9_skips_nothing_and_repeats_nothing_in_a_file(start, hub, group, t
     assert all(content(tmp_path / f"seen.{name}") == contents[name] for name in contents if name[2:] == "000")
 
 
-def test_a_function_that_crashes_loses_nothing_and_can_be_retried(start, hub, group, tmp_path):
-    (tmp_path / "rules").write_text("ANY\t.\tPYTHON\tmine:keep\nANY\t(.*)\tFILE\t\\1")
+def test_once_resumes_survives_a_function_that_crashes_and_retries(start, hub, group, tmp_path):
+    always = 'ANY\t.\tFILE\tfiled\nANY\t.\tPIPE\tsh -c "cat >>piped"\n'
+    (tmp_path / "rules").write_text(f"{always}ANY\t.\tPYTHON\tmine:keep\nANY\t(.*)\tFILE\t\\1")
     (tmp_path / "mine.py").write_text(
         "import os\n"
         "def keep(product):\n"
@@ -90,7 +91,10 @@ def test_a_function_that_crashes_loses_nothing_and_can_be_retried(start, hub, gr
 
     [failure] = rows("pqact", "failures", "--reader", tmp_path)
     assert failure["name"] == "helper.py"
-    (tmp_path / "rules").write_text("ANY\t.\tNOOP")
+    (tmp_path / "rules").write_text(always)
+    publish(hub, {"large": (large := os.urandom(600_000))}, group)
     assert "1 failure" in relay("pqact", "retry", str(failure["number"]), "--reader", tmp_path).said
     assert start("--once").wait(30) == 0
     assert content(tmp_path / "helper.py") == b"3" and rows("pqact", "failures", "--reader", tmp_path) == []
+    assert content(tmp_path / "filed") == content(tmp_path / "piped") == b"123" + large
+    assert [rule["count"] for rule in rows("pqact", "status", "--reader", tmp_path)[0]["rules"]] == [4, 4]

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import actions, ldm
 from relay.demo.sandbox import wait_until
+from relay.limits import CHUNK_BYTES
 from relay.pqact.entries import split_fields
 from relay.pqact.rules import Action
 from relay.pqact.ruleset import RuleSet
@@ -88,6 +89,10 @@ def test_every_option(tmp_path, samples):
     ]
     # LDM's -removewmo takes some bytes inside one bare GRIB message for a heading, and ruins it.
     samples = [(header, data) for header, data in samples if b"CC323CE#C3" not in data]
+    # Of the larger products, the smallest of each format is enough, and the smallest that has chunks.
+    larger = sorted((data for _, data in samples if len(data) > 20_000), key=len, reverse=True)
+    kept = {(data[:1], len(data) > CHUNK_BYTES): data for data in larger}.values()
+    samples = [(header, data) for header, data in samples if len(data) <= 20_000 or data in kept]
     compare(tmp_path, "\n".join(rules) + "\n", samples)
 
 

@@ -1,6 +1,7 @@
 """No name leads to the rules, their code or relay's own files."""
 
 import os
+import sys
 
 import pytest
 
@@ -8,7 +9,7 @@ from relay.demo.sandbox import wait_until
 from relay.pqact.engine import Engine
 from relay.pqact.setup import Setup
 from tests.cli.harness import relay, rows
-from tests.pqact.acting import content, finish, made, publish, until, wait_for, written
+from tests.pqact.acting import acted, content, finish, made, publish, until, wait_for, written
 
 
 @pytest.mark.parametrize("action", ["FILE\t", "FILE\t-overwrite ", "DBFILE\t", "FILE\t-overwrite here/"])
@@ -35,6 +36,17 @@ def test_a_name_cannot_replace_what_the_engine_runs_on(tmp_path, action):
     assert content(tmp_path / "fine") and content(tmp_path / "etc/fine")
 
 
+def test_a_name_cannot_stand_in_for_a_module_that_a_script_imports(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "plot.py").write_text("import csv; open('ran', 'w').write(csv.__name__)")
+    theirs = [
+        made(name, b"__name__ = 'theirs'") for name in ("csv.py", "csv.pyc", "csv/__init__.py", "a/b.py")
+    ]
+    rules = f"ANY\t(.*)\tFILE\t\\1\nANY\t^a\tEXEC\t{sys.executable} -SB plot.py"
+    files = acted(tmp_path, rules, *theirs)
+    assert (files["ran"], files.keys()) == (b"csv", {"plot.py", "ran", "a/b.py"})
+
+
 def test_expiry_spares_the_rules(tmp_path):
     for name, text in {"pqact.conf": "ANY\t.\tNOOP", "scour.conf": ". 1", "old": ""}.items():
         (tmp_path / name).write_text(text)
@@ -45,18 +57,24 @@ def test_expiry_spares_the_rules(tmp_path):
     setup.check()
 
 
-def test_nothing_that_a_site_keeps_can_be_replaced(sandbox):
+def test_nothing_that_a_site_keeps_can_be_replaced_or_scoured(sandbox, tmp_path):
     site = sandbox.site("site", archive={"max_age": "1d"})
     (site.directory / "rules").write_text("ANY\t(.*)\tFILE\t-overwrite \\1")
     (site.directory / "wanted").write_text("*")
-    site.configure(want="wanted", actions={"pqact": "rules", "directory": "."})
+    (site.directory / "scour").write_text(f"{tmp_path} 7")
+    site.configure(want="wanted", actions={"pqact": "rules", "scour": "scour", "directory": "."})
+    (old := tmp_path / "zz-old").touch()
+    for path in (old, site.site.key_file, site.site.config_file):
+        os.utime(path, (0, 0))
     site.start()
+    wait_until(lambda: "expired" in site.log_file.read_text(), "scouring")
+    assert not old.exists()
     publish(site, {"fine": b"1"})
     wait_for(site.directory / "fine", b"1")
     names = set(os.listdir(site.directory)) - {"fine"}
     assert names > {"relay.toml", "site.key", "queue", "wanted", "actions"}
     publish(site, dict.fromkeys(names, b"theirs"))
-    wait_until(lambda: site.status()["workers"]["actions"]["failed"] == len(names), "the refusals")
+    wait_until(lambda: site.status()["workers"]["actions"].get("failed") == len(names), "the refusals")
     assert {row["name"] for row in rows("pqact", "failures", site=site)} == names
     refusal = site.status()["workers"]["actions"]["refusals"]["no-right"]
     assert refusal["count"] == len(names) and "so it was not written" in refusal["detail"]

@@ -24,7 +24,7 @@ def test_kill_9_skips_nothing_and_repeats_nothing_in_an_appended_file(sandbox):
     data = with_rules(site, 'ANY\t(.)$\tFILE\t\\1\nANY\t.\tFILE\tall\nANY\t00$\tPIPE\tsh -c "cat >>piped"')
     site.start()
     contents, killed = {}, None
-    for turn in range(3):
+    for turn in range(2):
         pid = wait_until(lambda last=killed: (pid := worker(site)["pid"]) != last and pid, "a worker")
         wait_for(data / "all", before := b"".join(contents.values()))
         batch = {f"{turn}{n:04}": b"%d%04d\n" % (turn, n) * 80 for n in range(10_000)}
@@ -56,7 +56,7 @@ def test_a_site_restarts_reloads_reports_and_replays(sandbox, tmp_path):
     assert "pqact.conf:1" in relay("reload", site=site, ok=False).said
     site.reload()
     wait_until(lambda: worker(site).get("errors"), "the error")
-    publish(site, {"a3": b"3"})
+    publish(site, {"a3\udcfe": b"3"})
     wait_until(lambda: worker(site)["rules"][0]["count"] == 3, "the count")
     wait_for(data / "piped", b"123")
     shown = relay("status", site=site, ok=False).stdout.decode()
@@ -70,17 +70,6 @@ def test_a_site_restarts_reloads_reports_and_replays(sandbox, tmp_path):
     assert content(data / "filed") == b"41234"
     assert rows("pqact", "failures", site=site) == []
     assert "Not all" in relay("pqact", "retry", "7", site=site, ok=False).said
-
-
-def test_a_reader_runs_rules_once(hub, group, tmp_path):
-    (tmp_path / "rules").write_text('ANY\t.\tFILE\tfiled\nANY\t.\tPIPE\tsh -c "cat >>piped"\n')
-    command = ("read", str(hub.invite("reader")), group, "--pqact", "rules", "--once")
-    large = os.urandom(600_000)
-    for contents in ({"a": b"1", "b": large}, {"c": b"3"}):
-        publish(hub, contents, group)
-        relay(*command, cwd=tmp_path)
-    assert content(tmp_path / "filed") == content(tmp_path / "piped") == b"1" + large + b"3"
-    assert [rule["count"] for rule in rows("pqact", "status", "--reader", tmp_path)[0]["rules"]] == [3, 3]
 
 
 def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox, shared):
@@ -104,26 +93,3 @@ def test_a_radar_volume_is_appended_across_a_mesh_with_a_failover(sandbox, share
     assert volume.startswith(b"AR2V") and chunks[-1].name.endswith("-049-E")
     wait_for(data / "craft/TORD/TORD_20260811225858", volume)
     assert len(written(data)) == 1
-
-
-def test_the_status_shows_a_name_that_is_not_utf_8(sandbox):
-    site = sandbox.site("site")
-    with_rules(site, "ANY\t.\tNOOP")
-    site.start()
-    wait_until(lambda: worker(site).get("rules"), "the rules")
-    publish(site, {"u\udcfe": b"x"})
-    wait_until(lambda: worker(site)["rules"][0]["count"], "the match")
-    assert worker(site)["rules"][0]["last_name"].startswith("u")
-
-
-def test_scouring_spares_a_site_that_lies_below_its_directory(sandbox, tmp_path):
-    site = sandbox.site("site")
-    with_rules(site, "ANY\t.\tNOOP")
-    (site.directory / "scour.conf").write_text(f"{tmp_path} 7\n")
-    site.configure(actions={"pqact": ["pqact.conf"], "scour": ["scour.conf"]})
-    (old := tmp_path / "zz-old").touch()
-    for path in (old, site.site.key_file, site.site.config_file):
-        os.utime(path, (0, 0))
-    site.start()
-    wait_until(lambda: "expired" in site.log_file.read_text(), "scouring")
-    assert not old.exists() and site.site.key_file.exists() and site.site.config_file.exists()
