@@ -22,6 +22,10 @@ Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
 _ROW_BYTES = 64
 
 
+class GivenId(bytes):
+    """A key that is the id itself, so that a copy through a gateway and one from a peer are one product."""
+
+
 class _Attributes(Record):
     """msgspec remembers how to check a record. It would analyse a bare type anew for each product."""
 
@@ -74,7 +78,8 @@ class Batch:
             self._attributes[len(self.names)], weight = _checked(attributes)
             self.weight += weight
         if key is not None:
-            self._keyed_ids[len(self.names)] = keyed_id(self._key_space, key)
+            is_id = isinstance(key, GivenId)
+            self._keyed_ids[len(self.names)] = key if is_id else keyed_id(self._key_space, key)
         self.names.append(name)
         self._sizes.append(size)
         self._created.append(float(created))

@@ -10,7 +10,7 @@ from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.client import Message
-from relay.gateways.mqtt.connection import ONLINE, Connection, Letter
+from relay.gateways.mqtt.connection import Connection
 from relay.gateways.mqtt.inflow import Arrival, Inflow
 from relay.gateways.mqtt.mirror import Mirror
 from relay.gateways.mqtt.outflow import Outflow
@@ -37,12 +37,12 @@ class Bridge:
             closing(State(site.directory / "mqtt" / f"{broker.name}.db"))
         )
         self._client_id = broker.login.client_id or state.client_id
-        self._mirror = stack.enter_context(closing(Mirror(site, broker, self._client_id)))
+        self._mirror = stack.enter_context(closing(Mirror(site, broker, state.client_id)))
         self._inflow = stack.enter_context(closing(Inflow(site, broker.network, report, wake)))
         self._outflow = stack.enter_context(closing(Outflow(worker, report)))
         self._downloads = stack.enter_context(closing(Downloads(site, broker, state, report, wake)))
         self._host = Host(broker.sparkplug, Plant(state), report) if broker.sparkplug else None
-        self._birth = self._mirror.roll + self._client_id if broker.birth else None
+        self._birth = self._mirror.birth(self._client_id) if broker.birth else None
         self._connection: Connection | None = None
         self._requests: dict[int, str] | None = None
         """What the broker has yet to answer of the greeting, or None before it is greeted."""
@@ -137,9 +137,7 @@ class Bridge:
             # By the time the birth is acknowledged, the other bridges' have come.
             roll = f"{self._mirror.roll}+"
             requests[connection.subscribe(roll, afresh=True)] = f"subscribe to {roll}"
-            requests[connection.publish(Letter(self._birth, ONLINE, retain=True))] = (
-                f"publish to {self._birth}"
-            )
+            requests[connection.publish(self._birth)] = f"publish to {self._birth.topic}"
         self._denied = []
         return requests
 

@@ -20,8 +20,6 @@ from relay.gateways.mqtt.client import BulkClient, Message
 from relay.gateways.mqtt.marks import MarkProperty
 from relay.gateways.mqtt.setup import Login
 
-ONLINE, OFFLINE = b"online", b"offline"
-
 _HEADER_BYTES = 16
 _READS_AT_ONCE = 256
 _NOT_AUTHORIZED = 0x87
@@ -47,7 +45,7 @@ class Letter(NamedTuple):
 
 
 class Connection:
-    def __init__(self, login: Login, client_id: str, will: str | None, wake: Callable[[], None]) -> None:
+    def __init__(self, login: Login, client_id: str, birth: Letter | None, wake: Callable[[], None]) -> None:
         self.receipts: dict[int, ReasonCode] = {}
         """What the broker said to each packet that it has answered. For a subscription, one of its codes."""
         self.accepted = self.resumed = self.refused = False
@@ -57,7 +55,7 @@ class Connection:
         """The broker's code for why it hung up."""
         self.window = limits.MQTT_UNACKNOWLEDGED
         self.packet_bytes = limits.MQTT_PACKET_BYTES
-        self._will = will
+        self._will = birth.topic if birth else None
         self._retains = True
         self._socket: socket.socket | None = None
         self._closed = False
@@ -67,8 +65,8 @@ class Connection:
         client.max_inflight_messages = 0  # The caller keeps within `window`.
         client.max_queued_messages = 2 * limits.MQTT_UNACKNOWLEDGED
         client.username_pw_set(login.username, login.password)
-        if will:
-            client.will_set(will, OFFLINE, qos=1, retain=True)
+        if birth:
+            client.will_set(birth.topic, b"offline", qos=1, retain=True, properties=MarkProperty(birth.mark))
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_publish = lambda _, __, mid, code, ___: self.receipts.__setitem__(mid, code)

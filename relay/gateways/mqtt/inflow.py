@@ -4,16 +4,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relay import limits
 from relay.errors import Reason, RelayError
+from relay.local import control
 from relay.local.batches import Batch
 from relay.local.directory import Site
-from relay.local.inlet import Inlet, Receipt
-from relay.product import Attributes, keyed_id
+from relay.local.inlet import Inlet
+from relay.product import Attributes, decode_name
 from relay.reports import Report
 
 
@@ -23,25 +24,48 @@ class Arrival(NamedTuple):
     data: bytes
     created: float | None = None
     attributes: Attributes | None = None
-    id: bytes | None = None
-    """If another site has given it one, or its name and content do not tell it apart."""
+    key: bytes | None = None
+    """If another site has given it an id, or its name and content do not tell it apart."""
 
 
-class _Inlet(Inlet):
-    """Takes a key as the id itself, so that a copy from a broker and one from a peer are one product."""
-
-    def __init__(self, site: Site, arrivals: list[Arrival], **options: Any) -> None:
-        super().__init__(site.directory, **options)
-        self._ids = {keyed_id(each.group.encode(), each.id): each.id for each in arrivals if each.id}
-
-    def _dispatch(self, batch: Batch) -> None:
-        batch._keyed_ids = {row: self._ids[keyed] for row, keyed in batch._keyed_ids.items()}
-        super()._dispatch(batch)
-
-
-def final_reason(error: RelayError) -> Reason | None:
+def final_reason(refusal: str) -> Reason | None:
     """Why the site refused a product, if waiting would not help."""
-    return next((each for each in (Reason.NO_RIGHT, Reason.TOO_BIG) if f"({each})." in str(error)), None)
+    return next((each for each in (Reason.NO_RIGHT, Reason.TOO_BIG) if refusal.endswith(f"({each}).")), None)
+
+
+class _Delivery(Inlet):
+    """One try at storing some arrivals. It counts how many of each group's need no other."""
+
+    def __init__(self, site: Site, network: str | None, report: Report) -> None:
+        super().__init__(site.directory, network=network)
+        self._report = report
+        self._settled: Counter[str] = Counter()
+        self._held_up: set[str] = set()
+
+    def deliver(self, arrivals: list[Arrival]) -> None:
+        with self:
+            for group, name, data, created, attributes, key in arrivals:
+                self.send(group, name, data, created=created, key=key, attributes=attributes)
+
+    def rest_of(self, arrivals: list[Arrival]) -> list[Arrival]:
+        groups = groupby(arrivals, attrgetter("group"))
+        return [each for group, members in groups for each in islice(members, self._settled[group], None)]
+
+    def _acknowledged(self, batch: Batch, reply: control.Published) -> None:
+        self._settle(batch)
+
+    def _excuses(self, batch: Batch, refusal: str) -> bool:
+        if reason := final_reason(refusal):
+            detail = f"{batch.group} {decode_name(batch.names[0])!r} was not taken in: {refusal}"
+            self._report(reason, detail, len(batch.names))
+            self._settle(batch)
+        else:
+            self._held_up.add(batch.group)
+        return reason is not None
+
+    def _settle(self, batch: Batch) -> None:
+        if batch.group not in self._held_up:  # Or else its names would end on an older value.
+            self._settled[batch.group] += len(batch.names)
 
 
 class Inflow:
@@ -100,32 +124,15 @@ class Inflow:
 
     def _store(self, arrivals: list[Arrival]) -> None:
         arrivals.sort(key=attrgetter("group"))
-        receipts: list[Receipt] = []
-        with suppress(RelayError):
-            self._publish(arrivals, receipts.append)
-        if len(receipts) < len(arrivals):
-            missing = Counter(each[:2] for each in arrivals) - Counter(each[1:3] for each in receipts)
-            for arrival in arrivals:
-                if arrival[:2] in missing:
-                    self._insist(arrival)
-
-    def _insist(self, arrival: Arrival) -> None:
         while not self._closing.is_set():
+            delivery = _Delivery(self._site, self._network, self._report)
             try:
-                self._publish([arrival], None)
+                delivery.deliver(arrivals)
                 break
             except RelayError as error:
-                if reason := final_reason(error):
-                    self._report(reason, f"{arrival.group} {arrival.name!r} was not taken in: {error}", 1)
-                    break
-                self.problem = str(error)
+                self.problem, arrivals = str(error), delivery.rest_of(arrivals)
                 self._closing.wait(limits.MQTT_RETRY)
         self.problem = None
-
-    def _publish(self, arrivals: list[Arrival], on_receipt: Callable[[Receipt], None] | None) -> None:
-        with _Inlet(self._site, arrivals, network=self._network, on_receipt=on_receipt) as inlet:
-            for group, name, data, created, attributes, key in arrivals:
-                inlet.send(group, name, data, created=created, key=key, attributes=attributes)
 
     def close(self) -> None:
         self._closing.set()

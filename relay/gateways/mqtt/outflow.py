@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from relay import limits
@@ -102,6 +103,7 @@ class Outflow:
             sync=self._await_receipts,
             in_background=True,
             admits=admits,
+            on_gap=partial(self._report, Reason.GAP),
         )
         self._sources.append(_Source(cursor, write, self._report))
 

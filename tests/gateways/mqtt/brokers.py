@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 
 import relay
@@ -80,10 +80,12 @@ class Mosquitto:
 class Probe:
     """With a `name`, its session outlasts the connection."""
 
-    def __init__(self, port, filters, name="", prepare=lambda client: None):
+    def __init__(self, port, filters, name="", prepare=lambda client: None, protocol=MQTTv311):
         self.messages, self._echoes, answers = [], [], []
         self._echo = f"echo/{next(NUMBERS)}"
-        self.client = client = Client(CallbackAPIVersion.VERSION2, name, clean_session=not name)
+        self.client = client = Client(
+            CallbackAPIVersion.VERSION2, name, False if name else None, protocol=protocol
+        )
         client.on_message = lambda _, __, message: self._take(message)
         client.on_subscribe = lambda *_: answers.append(True)
         prepare(client)

@@ -6,10 +6,13 @@ from contextlib import ExitStack
 
 import pytest
 from msgspec.structs import replace
+from paho.mqtt.client import MQTTv5
 
 from relay.demo.sandbox import wait_until
 from relay.gateways.mqtt import setup
+from relay.gateways.mqtt.marks import MarkProperty
 from relay.gateways.mqtt.mirror import Mirror
+from relay.product import keyed_id
 from tests.gateways.mqtt.brokers import (
     await_log,
     await_products,
@@ -112,18 +115,49 @@ def test_two_linked_sites_on_one_broker_have_each_product_once(site, member, bro
     assert probe.seen().count((f"{stem}/sensor", b"1")) == 1
 
 
-def test_a_copy_keeps_the_id_that_its_publisher_gave_it(site, stranger, broker, group):
-    bridge(site, {"url": broker.url, "send": group})
-    bridge(stranger, {"url": broker.url, "receive": group})
+def test_a_product_with_a_key_is_one_product_by_any_number_of_bridges(site, stranger, broker, group, stem):
+    there, back = {"url": broker.url}, {"url": broker.url, "prefix": "far"}
+    bridge(stranger, there | {"receive": group}, back | {"send": group})
+    bridge(site, there | {"send": group}, back | {"receive": group})
     publish(site, group, [("valve", b"on")], key=b"its own key")
     [copy], [original] = await_products(stranger, group, 1), products(site, group)
-    assert (copy.id, copy.origin) == (original.id, "stranger")
+    assert (copy.attributes["mqtt_id"], copy.origin) == (original.id, "stranger")
+    publish(stranger, group, [("end", b"")])
+    assert pairs(await_products(site, group, 2)) == [("valve", b"on"), ("end", b"")]
+
+
+def send_marked(probe, topic, data, product_id, created):
+    mark = json.dumps({"id": product_id, "created": created, "via": "far"}).encode()
+    probe.publish(topic, data, properties=MarkProperty(mark))
+
+
+def test_a_chosen_id_hides_no_product_of_a_peer_or_another_group(site, member, broker, group, stem):
+    bridge(site, {"url": broker.url, "receive": f"{group}.*"})
+    probe, coming = broker.probe(protocol=MQTTv5), keyed_id(f"{group}.real".encode(), b"next").hex()
+    send_marked(probe, f"{stem}/real/warning", b"forged", coming, time.time())
+    await_products(site, f"{group}.real", 1)
+    publish(member, f"{group}.real", [("warning", b"tornado")], key=b"next")
+    if not member.process:
+        member.start()
+    assert await_products(site, f"{group}.real", 2)[1].id == coming
+    send_marked(probe, f"{stem}/other/warning", b"forged", coming, time.time())
+    assert await_products(site, f"{group}.other", 1)[0].id != coming
+
+
+def test_an_id_that_its_origin_uses_again_a_day_later_is_no_copy(site, broker, group, stem):
+    publish(site, group, [("valve", b"on"), ("valve", b"off")], created=1.5e9)
+    bridge(site, {"url": broker.url, "receive": group})
+    probe, first = broker.probe(protocol=MQTTv5), products(site, group)[0]
+    for created in (1.5e9, 1.5e9 + 86400):
+        send_marked(probe, f"{stem}/valve", b"on", first.id, created)
+    assert [each.created for each in await_products(site, group, 3)[2:]] == [1.5e9 + 86400]
 
 
 def test_a_ring_of_brokers_carries_a_message_round_once(site, stranger, broker, new_broker, group, stem):
     second = new_broker()
     for each in (site, stranger):
-        bridge(each, *({"url": one.url, "send": group, "receive": group} for one in (broker, second)))
+        table = {"client_id": each.name, "send": group, "receive": group}  # The same id on both brokers.
+        bridge(each, *(table | {"url": one.url} for one in (broker, second)))
     near, far = broker.probe(f"{stem}/#"), second.probe(f"{stem}/#")
     near.publish(f"{stem}/sensor", b"1")
     far.expect(1)
@@ -154,6 +188,17 @@ def test_what_the_site_may_not_publish_is_named_and_holds_up_nothing(member, bro
     probe.publish(f"{stem}/good", b"1")
     assert pairs(await_products(member, group, 1)) == [("good", b"1")]
     wait_until(lambda: {"no-right", "too-big", "over-limit"} <= worker(member)["refusals"].keys(), "reasons")
+
+
+def test_products_enter_only_the_chosen_network(member, site, broker, group, stem):
+    table = {"name": "chosen", "url": broker.url, "receive": group}
+    bridge(member, table | {"network": "mistyped"})
+    broker.probe().publish(f"{stem}/private", b"1")
+    wait_until(lambda: "mistyped" in str(worker(member)["problems"]), "the problem")
+    bridge(member, table | {"network": "member"})
+    await_products(member, group, 1)
+    publish(member, group, [("shared", b"2")])
+    assert pairs(await_products(site, group, 1)) == [("shared", b"2")]
 
 
 def test_an_outage_and_a_killed_broker_lose_nothing(site, new_broker, group, stem):
@@ -233,6 +278,7 @@ def test_a_product_over_the_limit_is_named_and_passed_over(site, new_broker, gro
     bridge(site, {"url": broker.url, "send": group, "max_size": "2KB" if limit == "max_size" else "1MB"})
     probe = broker.probe(f"{stem}/#")
     name = f"large-{time.time_ns()}"
+    publish(site, group, [("wordy", b"")], attributes={f"{n:🌪<256}": "🌪" * 256 for n in range(16)})
     publish(site, group, [("before", b"1"), (name, bytes(3000)), ("after", b"2")])
     wait_until(lambda: name in worker(site)["refusals"].get("too-big", {}).get("detail", ""), "the reason")
     wait_until(lambda: len(dict(probe.seen())) == 2, "the others")

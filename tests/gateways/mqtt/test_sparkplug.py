@@ -83,9 +83,11 @@ def test_a_pysparkplug_node_is_followed_from_birth_to_death(site, new_broker, gr
 
 def test_a_broker_that_lost_its_sessions_makes_values_stale(site, new_broker, group):
     broker = new_broker()
-    bridge(site, {"url": broker.url, "sparkplug": group})
-    broker.probe().publish("spBv1.0/g/NBIRTH/n", payload(level(name=b"level", type=3, as_int=4)))
+    bridge(site, {"url": broker.url, "sparkplug": group, "sparkplug_groups": ["g"]})
+    for each in ("unwanted", "g"):
+        broker.probe().publish(f"spBv1.0/{each}/NBIRTH/n", payload(level(name=b"level", type=3, as_int=4)))
     await_values(site, f"{group}.g.n", {"level": 4}, stale=False)
+    assert not products(site, f"{group}.unwanted.*")
     broker.stop(signal.SIGKILL)
     broker.start()
     await_values(site, f"{group}.g.n", {"level": 4}, stale=True)
@@ -102,13 +104,13 @@ def session(number):
 
 class Follower:
     def __init__(self, path, rebirth=False):
-        self.path, self.reports, self.rebirth = path / "state.db", [], rebirth
+        self.path, self.reports, self.rebirth, self.only = path / "state.db", [], rebirth, ()
         self.open()
 
     def open(self):
         self.state = State(self.path)
         report = lambda reason, _, count: self.reports.append((reason, count))  # noqa: E731
-        self.host = Host(Sparkplug("p", (), self.rebirth), Plant(self.state), report)
+        self.host = Host(Sparkplug("p", self.only, self.rebirth), Plant(self.state), report)
 
     def restart(self):
         self.host.plant.save()
@@ -166,6 +168,16 @@ def test_with_rebirths_values_are_stale_after_an_absence_until_the_node_answers(
     assert {json.loads(each.data)["stale"] for each in follow.host.reconnect(NOW, resumed=True)} == {True}
     assert len(follow.host.requests) == 1
     assert follow("NDATA", level(as_int=2)) == {"level": (2, False)}
+
+
+def test_a_group_that_is_no_longer_followed_goes_stale_and_is_left_alone(follow):
+    follow.only = ("other",)
+    follow.restart()
+    assert {json.loads(each.data)["stale"] for each in follow.host.reconnect(NOW, resumed=True)} == {True}
+    follow.rebirth = True
+    follow.restart()
+    follow.host.reconnect(NOW, resumed=True)
+    assert (follow("NDATA", level(as_int=2)), follow.host.requests) == ({}, [])
 
 
 def test_missed_messages_are_counted(follow):

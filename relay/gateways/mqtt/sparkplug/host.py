@@ -14,7 +14,6 @@ from relay.gateways.mqtt.inflow import Arrival
 from relay.gateways.mqtt.setup import Sparkplug
 from relay.gateways.mqtt.sparkplug import payloads
 from relay.gateways.mqtt.sparkplug.plant import Device, Metric, Node, Plant, Reading, Session
-from relay.product import keyed_id
 from relay.reports import Report
 
 NAMESPACE = "spBv1.0/"
@@ -40,7 +39,7 @@ class Host:
         levels = topic.split("/")
         if len(levels) < 4 or len(levels) != _LEVELS.get(kind := levels[2]):
             return []  # A command, or another host's state.
-        if self._setup.only and levels[1] not in self._setup.only:
+        if not self._follows(levels[1]):
             return []
         payload = payloads.read(data)
         node, device = self.plant.device(f"{levels[1]}/{levels[3]}", "".join(levels[4:]))
@@ -58,6 +57,9 @@ class Host:
         """A session keeps deaths for the bridge, but not data. Without one, no value or alias is certain."""
         arrivals = []
         for node in self.plant.nodes.values():
+            if not self._follows(node.name.partition("/")[0]):
+                arrivals += self._end(node, now)
+                continue
             if not resumed:
                 arrivals += self._end(node, now)
             elif self._setup.rebirth:
@@ -66,6 +68,9 @@ class Host:
             node.asked_at = 0.0
             self._ask_for_rebirth(node, now)
         return arrivals
+
+    def _follows(self, sparkplug_group: str) -> bool:
+        return not self._setup.only or sparkplug_group in self._setup.only
 
     def _group(self, node: Node, device: Device) -> str:
         if not device.group:
@@ -112,7 +117,7 @@ class Host:
         aliases = {each.alias: payloads.text(each.name) for each in payload.metrics if each.HasField("alias")}
         self.plant.set_aliases(node, device, aliases)
         arrivals = self._data(node, device, payload, now, is_birth=True)
-        gone = device.metrics.keys() - {arrival.name for arrival in arrivals if not arrival.id}
+        gone = device.metrics.keys() - {arrival.name for arrival in arrivals if not arrival.key}
         return arrivals + self._stale(node, device, sorted(gone), now)
 
     def _data(
@@ -181,8 +186,7 @@ class Host:
         """What a node stored while it was away must not pass for its current state."""
         group = self._setup.group + _HISTORY + group.removeprefix(self._setup.group)
         data = msgspec.json.encode(reading)
-        key = msgspec.json.encode([name, moment]) + data
-        return Arrival(group, name, data, moment, id=keyed_id(group.encode(), key))
+        return Arrival(group, name, data, moment, key=msgspec.json.encode([name, moment]) + data)
 
 
 def _session_number(payload: Any) -> int | None:

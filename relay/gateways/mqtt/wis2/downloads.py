@@ -167,8 +167,7 @@ class Downloads:
         except Refusal as refusal:
             attempt.failure = refusal
         except (RelayError, OSError) as error:
-            reason = final_reason(error) if isinstance(error, RelayError) else None
-            attempt.failure = Refusal(reason or Reason.DISK, str(error))
+            attempt.failure = Refusal(final_reason(str(error)) or Reason.DISK, str(error))
         finally:
             attempt.is_over = True
             self._wake()

@@ -18,6 +18,7 @@ from relay.gateways.mqtt.wis2.setup import WEB_PORTS, Feed
 from relay.words import format_address, format_size
 
 _REDIRECTS = (301, 302, 303, 307, 308)
+_TOO_SLOW = "the download took too long"
 
 
 class Target(NamedTuple):
@@ -80,6 +81,8 @@ class Fetch:
         try:
             return self._copy(self._download(), file, self._feed.max_bytes)
         except (OSError, HTTPException, ValueError) as error:
+            if self._aborted or isinstance(error, TimeoutError):
+                raise Refusal(Reason.GAP, _TOO_SLOW) from None
             cause = error.strerror if isinstance(error, OSError) else None
             raise Refusal(Reason.GAP, f"the download failed: {cause or type(error).__name__}") from None
 
@@ -132,7 +135,7 @@ class Fetch:
 
     def _check_not_aborted(self) -> None:
         if self._aborted:
-            raise Refusal(Reason.GAP, "the download took too long")
+            raise Refusal(Reason.GAP, _TOO_SLOW)
 
 
 @cache
