@@ -23,6 +23,7 @@ class Reason(StrEnum):
     LEAVING = "leaving"
     BROKEN_PROMISE = "broken-promise"
     GAP = "gap"
+    DECLINED = "declined"
     DAMAGED = "damaged"
     DISK = "disk"
     SPOOL_FULL = "spool-full"

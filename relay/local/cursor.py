@@ -1,22 +1,15 @@
 """Reading a site's queue and archive from another process, without a lock."""
 
-import json
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import NamedTuple
 
 from relay.archive.archive import whole_log
 from relay.consumer import Products, Supply
 from relay.errors import RelayError
-from relay.files import replacing
-from relay.local import control
+from relay.local.bookmark import Bookmark, Place
 from relay.local.directory import Site
 from relay.product import Product
 from relay.queue.entries import Entry
-from relay.queue.log import RING_FILE
 from relay.queue.records import Kind, Record
 from relay.ranges import ENDLESS
 from relay.reports import log
@@ -27,17 +20,6 @@ _REPORT_INTERVAL = 0.5
 _POLL_INTERVAL = 0.1
 _REMEMBERED_GROUPS = 10_000
 _FIRST_SEARCH_BYTES = 1 << 20
-
-
-class Place(NamedTuple):
-    """Just after a record, or after some of its products."""
-
-    position: int
-    done: int
-    """How many products of the record at `position` have been dealt with."""
-    epoch: int
-    ordinal: int
-    latest: float
 
 
 class Cursor(Supply):
@@ -56,61 +38,57 @@ class Cursor(Supply):
         in_background: bool = False,
         admits: Callable[[Entry], bool] = lambda _: True,
         on_gap: Callable[[str, int], None] = lambda detail, _: log.warning("gap: %s", detail),
+        on_unsaved: Callable[[OSError], None] | None = None,
     ) -> None:
         """With a `name` it is durable. `sync` is then called before each new place is saved, and must make
         durable what was done with every product that has been taken off `unfinished`. With
         `in_background`, both happen in another thread, and reading goes on meanwhile. `on_gap` is told in a
-        clause what was lost, and how many products that is.
+        clause what was lost, and how many products that is. With `on_unsaved`, reading goes on though the
+        place cannot be saved, which suits a consumer that takes no harm from repeats.
         """
-        if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
-        self._lock = site.lock(f"cursor-{name}") if name else None
-        if name and not self._lock:
-            raise RelayError(f"Another program is resuming from {name!r}. Give each one a name of its own.")
         super().__init__()
-        self._site = site
         self.subscription = subscription
-        self._sync = sync
+        self.held_at: Place | None = None
+        """For reading ahead of what has been dealt with: an earlier `place`, which is saved in its stead."""
+        self._bookmark = Bookmark(site, name, sync, on_unsaved)
         self._admits = admits
         self._on_gap = on_gap
-        self._name = name
         self._with_bodies = with_bodies
-        self._file = site.directory / "cursors" / f"{name}.v1" if name else None
         self._log = whole_log(site.directory)
         self._scanned = 0
-        self._client: control.Client | None = None
         self._reported_at = 0.0
-        self._waking = False
         self._unmatched: set[str] | None = set()
-        self._saved = self._load()
-        self._since = 0.0 if self._saved else since
+        saved = self._bookmark.saved = self._resumed(self._bookmark.load())
+        self._since = 0.0 if saved else since
         if first_position is None:
             first_position = self._log.position_at(since)
-        self._place = self._saved or Place(first_position, 0, ENDLESS, -1, since)
+        self._place = saved or Place(first_position, 0, ENDLESS, -1, since)
         self._batch: tuple[Place, list[int]] | None = None
         self._end = ENDLESS if follow else self._log.ring.head
         if until is not None:
             self._end = self._log.position_at(until)
         self._ahead: Iterator[Record] = iter(())
-        self._saver: ThreadPoolExecutor | None = None
-        self._saving: Future[None] | None = None
         self._report()
-        self._saver = ThreadPoolExecutor(1) if in_background else None
+        if in_background:
+            self._bookmark.save_in_background()
 
-    def _load(self) -> Place | None:
-        if not self._file or not self._file.exists():
+    def _resumed(self, place: Place | None) -> Place | None:
+        """After a power cut, or in a new queue file, a later epoch may use the same positions again."""
+        if not place:
             return None
-        try:
-            place = Place(*json.loads(self._file.read_bytes()))
-        except (ValueError, TypeError):
-            raise RelayError(
-                f"{self._file} is damaged. Delete it, and give `since` to say where to start."
-            ) from None
-        # After a power cut, or in a new queue file, a later epoch may use the same positions again.
         head = self._log.ring.head
         first = self._log.seek(self._log.position_past(lambda record: record.epoch <= place.epoch))
         later = first.position if first else head
         return place._replace(position=later, done=0) if later < place.position + bool(place.done) else place
+
+    @property
+    def place(self) -> Place:
+        """How far it has read. While `advance` passes a record on, it is just before that record."""
+        return self._place
+
+    def rewind(self) -> None:
+        """Read again from `held_at`."""
+        self._place, self._ahead, self.held_at = self.held_at or self._place, iter(()), None
 
     def skip_past(self, clues: Iterable[bytes], is_last: Callable[[Product], bool]) -> bool:
         """Go on from just after the newest such product in the queue or the spool. Say whether there is one.
@@ -196,7 +174,7 @@ class Cursor(Supply):
         return self._batch is not None
 
     def _check_not_replaced(self) -> None:
-        path = self._site.directory / RING_FILE
+        path = self._log.ring.path
         drained = not self._log.seek(self._place.position)
         if drained and self._log.ring.is_replaced:
             raise RelayError(f"{path} has been replaced with a new queue. Start again, to read that one.")
@@ -247,68 +225,23 @@ class Cursor(Supply):
 
     def idle(self) -> tuple[int | None, float]:
         self._explain_if_empty()
-        if self._client and self._waking:
-            self._take_wakeup(self._client)
-        if not self._waking:
-            self._tell(read=self._scanned)
-        return (self._client.socket.fileno(), _REPORT_INTERVAL) if self._client else (None, _POLL_INTERVAL)
-
-    def _take_wakeup(self, client: control.Client) -> None:
-        try:
-            client.receive()
-            self._waking = False
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._hang_up()
-
-    def _tell(self, read: int | None) -> None:
-        if not self._client and (connection := self._site.connect()):
-            self._client = control.Client(connection, timeout=0)
-        if self._client:
-            try:
-                self._client.send(control.Follow(self._name, (self._saved or self._place).position, read))
-                self._waking |= read is not None
-            except (ConnectionError, BlockingIOError):
-                self._hang_up()
-
-    def _hang_up(self) -> None:
-        if self._client:
-            self._client.close()
-        self._client, self._waking = None, False
+        descriptor = self._bookmark.wakeup(self.held_at or self._place, self._scanned)
+        return descriptor, _POLL_INTERVAL if descriptor is None else _REPORT_INTERVAL
 
     def _report(self) -> None:
-        if not self._saver:
-            self._save(self._place)
-        elif not self._saving or self._saving.done():
-            if self._saving:
-                self._saving.result()
-            self._saving = self._saver.submit(self._save, self._place)
-        self._tell(read=None)
+        self._bookmark.move_to(self.held_at or self._place)
         self._reported_at = time.monotonic()
 
-    def _save(self, place: Place) -> None:
-        if self._file and place != self._saved:
-            if self._saved:
-                self._sync()
-            self._file.parent.mkdir(exist_ok=True)
-            with replacing(self._file) as file:
-                file.write(json.dumps(place).encode())
-            self._saved = place
-
     def close(self) -> None:
+        if not hasattr(self, "_log"):
+            return
         if self.unfinished and self._batch:
             start, indexes = self._batch
             self._place = start._replace(done=indexes[-len(self.unfinished)])
-        with self._lock or nullcontext():
-            if self._saver:
-                self._saver.shutdown()
-                self._saver = None
-            if self._saving:
-                self._saving.result()
-            self._report()
-            self._hang_up()
-            self._log.archive.close()
+        self._ahead = iter(())
+        self._log.archive.close()
+        del self._log  # Its files close once the products that were handed out have let go of it too.
+        self._bookmark.close(self.held_at or self._place)
 
 
 def replay(site: Site, subscription: Subscription, since: float, until: float | None = None) -> Products:

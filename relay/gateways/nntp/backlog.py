@@ -13,7 +13,8 @@ from relay.gateways.nntp.offering import Outcome
 from relay.gateways.nntp.outgoing import Draft, Shipment
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.unsealed import PATH_ATTRIBUTE
-from relay.local.cursor import Cursor, Place
+from relay.local.bookmark import Place
+from relay.local.cursor import Cursor
 from relay.local.worker import Worker
 from relay.product import decode_name
 from relay.queue.entries import Entry
@@ -22,24 +23,6 @@ from relay.subscriptions.parsing import parse_subscription
 from relay.subscriptions.patterns import Patterns
 
 _RECORDS_PER_TURN = 256
-
-
-class _TrailingCursor(Cursor):
-    held_at: Place | None = None
-
-    @property
-    def place(self) -> Place:
-        return self._place
-
-    def rewind(self) -> None:
-        self._place, self._ahead, self.held_at = self.held_at or self._place, iter(()), None
-
-    def close(self) -> None:
-        super().close()
-        self._log.ring.close()
-
-    def _save(self, place: Place) -> None:
-        super()._save(self.held_at or place)
 
 
 @dataclass(slots=True)
@@ -62,8 +45,16 @@ class Backlog:
         self._seal_bytes = self._records = 0
         name = f"nntp.{peer.name}" if len(peer.name) < 50 else f"nntp.{peer.name[:40]}.{_digest(peer.name)}"
         since = time.time() - limits.NEWCOMER_BACKLOG
-        self.cursor = _TrailingCursor(
-            worker.site, parse_subscription("*"), since, name=name, with_bodies=False
+        self.cursor = Cursor(
+            worker.site,
+            parse_subscription(peer.send.text),
+            since,
+            name=name,
+            with_bodies=False,
+            on_gap=lambda detail, count: self._report(Reason.GAP, f"feeding {peer.name}: {detail}", count),
+            on_unsaved=lambda error: self._report(
+                Reason.DISK, f"cannot save the place of {peer.name}: {error.strerror}", 1
+            ),
         )
 
     @property
@@ -112,9 +103,14 @@ class Backlog:
 
     def _shipment(self, record: Record, entry: Entry) -> Shipment | None:
         peer, group = self.peer, entry.bundle.group
-        if group not in peer.send or group not in self.read:
+        if entry.cached or group not in peer.send or group not in self.read:
             return None
-        if not (shipment := self._exports.shipment(record, entry, peer.max_article)):
+        try:
+            shipment = self._exports.shipment(record, entry, peer.max_article)
+        except Refusal as refusal:
+            self._report(
+                refusal.reason, f"{group} is not sent to {peer.name}: {refusal.detail}", entry.counted
+            )
             return None
         paths = [str(each.get(PATH_ATTRIBUTE, "")) for each in entry.bundle.columns.attributes] or [""]
         if peer.name in shipment.path.split("!")[1:] or all(peer.name in each.split("!") for each in paths):
@@ -140,7 +136,7 @@ class Backlog:
             guess = "it may lack the group, or take less than max_article; its news log has the reason"
             name = decode_name(draft.label.name)[:100]
             detail = f"{self.peer.name} refused {name!r} in {draft.label.group}: {words or guess}"
-            self._report(Reason.GAP, detail, 1)
+            self._report(Reason.DECLINED, detail, 1)
         self._answered(draft.shipment)
 
     def _report_unsent(self, shipment: Shipment, cause: str) -> None:
@@ -159,6 +155,7 @@ class Backlog:
         """Forget what was offered on a connection that has ended. It is read, and judged, afresh."""
         self.cursor.rewind()
         self.unanswered, self._open, self._undrafted, self._seal_bytes = set(), {}, deque(), 0
+        self.is_caught_up = False
 
     def close(self) -> None:
         self.cursor.close()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from relay.archive.archive import whole_log
+from relay.errors import Reason, Refusal
 from relay.gateways.nntp.outgoing import Bodies, Shipment
 from relay.local import control
 from relay.local.worker import Worker
@@ -26,10 +27,14 @@ class Exports:
     def admits(self, entry: Entry) -> bool:
         return not entry.cached and self._worker.may_export(entry)
 
-    def shipment(self, record: Record, entry: Entry, article_bytes: int) -> Shipment | None:
-        """None if it may not leave. Raises ConnectionError if the daemon has stopped."""
-        if not self.admits(entry) or not (chain := self._chain(entry.network, entry.bundle.header.pass_id)):
-            return None
+    def shipment(self, record: Record, entry: Entry, article_bytes: int) -> Shipment:
+        """Raises Refusal if it may not leave, and ConnectionError if the daemon has stopped."""
+        if not self.admits(entry):
+            raise Refusal(
+                Reason.NO_RIGHT, "this site's pass does not allow it. Ask for one with --may-export"
+            )
+        if not (chain := self._chain(entry.network, entry.bundle.header.pass_id)):
+            raise Refusal(Reason.REVOKED, "its origin was revoked")
         shipment = Shipment(record, entry, chain, self.bodies, article_bytes)
         shipment.path = "!".join(filter(None, (self.path_name, self._news_path(shipment.tag))))
         return shipment

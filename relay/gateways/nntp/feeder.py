@@ -9,7 +9,7 @@ import trio
 from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.nntp.backlog import Backlog
-from relay.gateways.nntp.offering import Offering
+from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.outgoing import Draft
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.standing import Standing
@@ -29,6 +29,8 @@ class Feeder:
         self._pause = _FIRST_REDIAL
         self._nudge = trio.CancelScope()
         self._heard_at = 0.0
+        self._is_doubted = False
+        """A connection has ended with articles unanswered, so a greeting alone proves nothing."""
 
     def suits(self, peer: Peer, read: Patterns) -> bool:
         """Whether it can go on after a reload."""
@@ -40,6 +42,7 @@ class Feeder:
         with closing(self.backlog), self.scope:
             while True:
                 state, problem = await self._attempt()
+                self._is_doubted |= bool(self.backlog.unanswered)
                 self.backlog.rewind()
                 if self.standing.become(state, problem):
                     log.warning("not feeding %s: %s", self.backlog.peer.name, problem)
@@ -59,7 +62,7 @@ class Feeder:
             return "down", _cause(error)
 
     async def _converse(self, stream: trio.SocketStream) -> tuple[str, str]:
-        offering = Offering[Draft](self.backlog.peer, self.backlog.settle)
+        offering = Offering[Draft](self.backlog.peer, self._settle)
         self._heard_at, ending = trio.current_time(), ("down", "it closed the connection")
         try:
             async with trio.open_nursery() as nursery:
@@ -80,16 +83,20 @@ class Feeder:
                 if not (data := await stream.receive_some()):
                     return
                 self.standing.bytes_received += len(data)
-                self._heard_at, owed = trio.current_time(), len(self.backlog.unanswered)
+                self._heard_at = trio.current_time()
                 offering.receive(data, self._heard_at)
-                if offering.is_open and (not owed or len(self.backlog.unanswered) < owed):
+                if offering.is_open and not self._is_doubted:
                     self._note_progress()
                 self._nudge.cancel()
             if offering.awaits_answer and trio.current_time() > self._heard_at + limits.NNTP_ANSWER_WAIT:
                 raise Refusal(Reason.SILENT, "it has stopped answering")
 
+    def _settle(self, draft: Draft, outcome: Outcome, words: str) -> None:
+        self.backlog.settle(draft, outcome, words)
+        self._is_doubted &= outcome is not Outcome.TAKEN
+
     def _note_progress(self) -> None:
-        self._pause = _FIRST_REDIAL
+        self._pause, self._is_doubted = _FIRST_REDIAL, False
         if self.standing.become("up"):
             log.info("feeding %s", self.backlog.peer.name)
 
@@ -111,6 +118,8 @@ class Feeder:
     async def _wait(self, *, for_queue: bool) -> None:
         """Until the peer answers, or the queue grows."""
         is_idle = for_queue and self.backlog.is_caught_up and not self.backlog.is_full
+        if is_idle and not self.backlog.unanswered:
+            self._note_progress()
         descriptor, timeout = self.backlog.cursor.idle() if is_idle else (None, _TICK)
         with self._nudge, trio.move_on_after(timeout):
             if descriptor is None:

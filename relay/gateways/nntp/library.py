@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 from functools import lru_cache
 
+from relay.errors import Refusal
 from relay.gateways.nntp import letters
 from relay.gateways.nntp.exports import Exports
 from relay.gateways.nntp.numbers import ARTICLE_BYTES, Group, Numbers, Run
 from relay.gateways.nntp.outgoing import Draft, Shipment
 from relay.queue.entries import Entry
-from relay.queue.records import Kind
+from relay.queue.records import Kind, Record
 
 _MEMORY = 1.0  # Revocations and reloads take hold within this.
 
@@ -27,8 +28,8 @@ class Library:
         self.numbers.catch_up()
         for group in self.numbers.groups(name):
             newest = self.numbers.run_before(group.name, group.high + 1)
-            entry = newest and self._entry(newest)
-            if not entry or self._exports.admits(entry):
+            record = newest and self._record(newest)
+            if not record or self._exports.admits(Entry.load(record)):
                 yield group
 
     def between(self, group: str, low: int, high: int) -> Iterator[tuple[int, Draft]]:
@@ -61,16 +62,18 @@ class Library:
         return self._loaded(run)
 
     def _load(self, run: Run) -> Shipment | None:
-        record = self._exports.bodies.log.read(run.position, with_body=False)
-        if not record or record.kind != Kind.ENTRY:
+        if not (record := self._record(run)):
             return None
-        shipment = self._exports.shipment(record, Entry.load(record), ARTICLE_BYTES)
+        try:
+            shipment = self._exports.shipment(record, Entry.load(record), ARTICLE_BYTES)
+        except Refusal:
+            return None
         # After a power cut, another entry may have taken the position.
-        return shipment if shipment and (shipment.tag, len(shipment.slots)) == (run.tag, run.length) else None
+        return shipment if (shipment.tag, len(shipment.slots)) == (run.tag, run.length) else None
 
-    def _entry(self, run: Run) -> Entry | None:
+    def _record(self, run: Run) -> Record | None:
         record = self._exports.bodies.log.read(run.position, with_body=False)
-        return Entry.load(record) if record and record.kind == Kind.ENTRY else None
+        return record if record and record.kind == Kind.ENTRY else None
 
 
 def _drafts_by_id(shipment: Shipment) -> dict[bytes, Draft]:

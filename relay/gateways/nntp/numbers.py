@@ -1,11 +1,13 @@
 """Article numbers. They only rise, and each stays with its article until that leaves the queue."""
 
+import sqlite3
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
+from relay.errors import Reason
 from relay.gateways.nntp import letters
 from relay.gateways.nntp.database import database_path, open_database
 from relay.gateways.nntp.exports import Exports
@@ -14,6 +16,7 @@ from relay.local.cursor import Cursor
 from relay.local.directory import Site
 from relay.queue.entries import Entry
 from relay.queue.records import Record
+from relay.reports import Report
 from relay.subscriptions.parsing import parse_subscription
 
 ARTICLE_BYTES = 1_000_000
@@ -55,9 +58,10 @@ class Group(NamedTuple):
 
 
 class Numbers:
-    def __init__(self, site: Site, exports: Exports) -> None:
+    def __init__(self, site: Site, exports: Exports, report: Report) -> None:
         self._connection = open_database(database_path(site, "numbers"), _migrations)
         self._exports = exports
+        self._report = report
         self._ring = exports.bodies.log.ring
         self._new: list[tuple[str, int, int, bytes, int]] = []
         self._records = 0
@@ -74,8 +78,14 @@ class Numbers:
     def catch_up(self) -> bool:
         """Number some new articles and forget some old ones. Say whether there may be more."""
         self._records = 0
-        more = self._cursor.advance(self._take)
-        self._write()
+        try:
+            if self._new:
+                self._write()  # While the disk is full, it reads no further.
+            more = self._cursor.advance(self._take)
+            self._write()
+        except (OSError, sqlite3.OperationalError) as error:
+            self._report(Reason.DISK, f"cannot number articles for newsreaders: {error}", 1)
+            return False
         return more
 
     def _take(self, record: Record, entry: Entry | None) -> bool:

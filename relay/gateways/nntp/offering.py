@@ -1,7 +1,7 @@
 """Feeding a news server over one connection, by streaming or by IHAVE. Bytes and time in, bytes out."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Generic, Protocol, TypeVar
 
@@ -58,6 +58,8 @@ class Offering(Generic[T]):
         self._greeting: Callable[[bytes], bool] = self._on_banner
         self._commands: list[bytes] = []
         self._wanted: deque[T] = deque()
+        self._promised: list[bytes] | None = None
+        """The text of what IHAVE offered. Once the peer wants it, the offer cannot be taken back."""
         self._asked: deque[tuple[bytes, T]] = deque()
         self._postponed: deque[tuple[float, T]] = deque()
 
@@ -131,28 +133,41 @@ class Offering(Generic[T]):
 
     def take(self, now: float) -> bytes:
         """What to send next. Empty if there is nothing for now."""
+        due = []
         while self._postponed and self._postponed[0][0] <= now:
-            self.unoffered.appendleft(self._postponed.popleft()[1])
+            due.append(self._postponed.popleft()[1])
+        self.unoffered.extendleft(reversed(due))
         pieces, self._commands = self._commands, []
-        room = _BURST_BYTES
-        while self._wanted and room > 0:
-            room -= self._send_article(self._wanted.popleft(), pieces)
-        while self.is_open and self.unoffered and (self._streams or not (self._asked or self._wanted)):
-            offer, command = self.unoffered.popleft(), b"CHECK" if self._streams else b"IHAVE"
-            pieces.append(b"%b %b\r\n" % (command, offer.message_id))
-            self._asked.append((command, offer))
+        if self.is_open:
+            pieces += self._stream() if self._streams else self._take_turn()
         return b"".join(pieces)
 
-    def _send_article(self, offer: T, pieces: list[bytes]) -> int:
+    def _stream(self) -> Iterator[bytes]:
+        room = _BURST_BYTES
+        while self._wanted and room > 0:
+            if (text := self._text(offer := self._wanted.popleft())) is not None:
+                room -= sum(map(len, text))
+                yield self._ask(b"TAKETHIS", offer)
+                yield from text
+        while self.unoffered:
+            yield self._ask(b"CHECK", self.unoffered.popleft())
+
+    def _take_turn(self) -> Iterator[bytes]:
+        if self._wanted:
+            self._asked.append((b"", self._wanted.popleft()))
+            yield from self._promised or ()
+        while self.unoffered and not self._asked:
+            self._promised = self._text(offer := self.unoffered.popleft())
+            if self._promised:
+                yield self._ask(b"IHAVE", offer)
+
+    def _ask(self, command: bytes, offer: T) -> bytes:
+        self._asked.append((command, offer))
+        return b"%b %b\r\n" % (command, offer.message_id)
+
+    def _text(self, offer: T) -> list[bytes] | None:
         try:
-            body = offer.body()
+            return [offer.head(), b"\r\n", offer.body(), END]
         except Refusal as refusal:
             self._settle(offer, Outcome.UNREADABLE, refusal.detail)
-            if not self._streams:
-                raise  # The peer is waiting for it, and would remember a stand-in.
-            return 0
-        if self._streams:
-            pieces.append(b"TAKETHIS %b\r\n" % offer.message_id)
-        pieces += offer.head(), b"\r\n", body, END
-        self._asked.append((b"TAKETHIS" if self._streams else b"", offer))
-        return len(body)
+            return None

@@ -153,7 +153,9 @@ def _address(text: str) -> tuple[str, int]:
     try:
         return parse_address(text if re.search(r":\d+$", text) else f"{text}:{NEWS_PORT}")
     except RelayError:
-        raise RelayError(f"{text!r} is not an address. Write it like news.example.edu:119.") from None
+        raise RelayError(
+            f"{text!r} is not an address. Write it like news.example.edu:119 or [::1]:119."
+        ) from None
 
 
 def _origin(text: str) -> Origin:

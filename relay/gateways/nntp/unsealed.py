@@ -1,7 +1,8 @@
 """Articles without a seal, which this site publishes in its own name if it trusts their peer."""
 
+import time
 from contextlib import suppress
-from email.errors import HeaderParseError
+from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
@@ -78,13 +79,13 @@ def _content(body: bytes) -> bytes:
 
 def _subject(article: Article) -> str:
     subject = article.text(b"subject")[: limits.NAME_BYTES // 4]
-    with suppress(HeaderParseError, LookupError, ValueError):
+    with suppress(MessageError, LookupError, ValueError):
         return str(make_header(decode_header(subject))).encode(errors="replace").decode()
     return subject
 
 
 def _date(article: Article) -> float | None:
     with suppress(ValueError, OverflowError):
-        if (parts := parsedate_tz(article.text(b"date"))) and 0 <= (moment := mktime_tz(parts)) <= 2**35:
-            return moment
+        if (parts := parsedate_tz(article.text(b"date"))) and (moment := mktime_tz(parts)) >= 0:
+            return min(moment, time.time())  # One dated ahead would stay the newest of its name.
     return None

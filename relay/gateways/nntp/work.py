@@ -45,7 +45,7 @@ async def _run(worker: Worker) -> None:
     path = database_path(worker.site, "staging")
     staging, history = Staging(path, worker.tally.report), History(path)
     exports = Exports(worker, history.path_of)
-    with closing(Numbers(worker.site, exports)) as numbers:
+    with closing(Numbers(worker.site, exports, worker.tally.report)) as numbers:
         importer = Importer(worker.site, staging, worker.tally.report)
         listener = Listener(_setup(worker), importer, history, Library(numbers, exports), worker.tally.report)
         async with trio.open_nursery() as nursery:

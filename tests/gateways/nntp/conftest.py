@@ -21,7 +21,7 @@ def pair(tmp_path_factory):
         origin.configure(nntp={"listen": sandbox.free_address(), "path_name": "origin.test"})
         peers = [
             {
-                "address": "127.0.0.1",
+                "address": "localhost",
                 "path_name": "open.test",
                 "accept": "*,!shut.*",
                 "trust": "notes.*,mine",

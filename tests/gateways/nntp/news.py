@@ -7,6 +7,7 @@ from benchmarks.nntp_gateway import Article
 from relay import Publisher, subscribe
 from relay.demo.sandbox import wait_until
 from relay.gateways.nntp.wire import END
+from relay.site.config import load_config
 from relay.words import parse_address
 
 
@@ -62,6 +63,16 @@ def listening(site):
     return wait_until(lambda: gateway(site).get("listen"), f"the gateway of {site.name} to listen")
 
 
+@contextmanager
+def also_feeding(site, **peer):
+    table = load_config(site.site).tables["nntp"]
+    site.configure(nntp=table | {"peers": [*table.get("peers", []), peer]})
+    try:
+        yield
+    finally:
+        site.configure(nntp=table)
+
+
 def refusal(site, reason, words):
     def found():
         return words in gateway(site).get("refusals", {}).get(reason, {}).get("detail", "")
@@ -95,7 +106,7 @@ def arrived(site, group, count):
 def unsealed(message_id, groups, subject="A notice", body=b"Hello\r\n", extra=""):
     head = (
         f"Path: far.test!not-for-mail\r\nFrom: someone@far.test\r\nNewsgroups: {groups}\r\n"
-        f"Subject: {subject}\r\nDate: Fri, 01 Jan 2027 00:00:00 +0000\r\n"
+        f"Subject: {subject}\r\nDate: Wed, 01 Jan 2025 00:00:00 +0000\r\n"
         f"Message-ID: {message_id}\r\n{extra}\r\n"
     )
     return Article(message_id.encode(), head.encode() + body)

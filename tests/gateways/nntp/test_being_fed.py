@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from random import Random
 
 import pytest
@@ -13,7 +14,7 @@ from relay.codec.records import pack
 from relay.demo.sandbox import wait_until
 from relay.gateways.nntp import articles, letters
 from relay.product import content_digest
-from tests.cli.harness import relay, wait_for_link, wait_for_refusal
+from tests.cli.harness import relay
 from tests.gateways.nntp.news import (
     arrived,
     gateway,
@@ -42,41 +43,6 @@ def forged(article, data):
     label = letter_of(article).label
     digest = content_digest(label.group.encode(), label.name, data)
     return rewritten(article, replace(label, size=len(data), hashes=digest), data)
-
-
-def names(found):
-    return [each.name + "!" * each.late for each in found]
-
-
-def test_shuffled_articles_enter_in_order_once_and_reach_the_mesh(pair, group):
-    bundles = [{f"{b}-{p}": b"%d" % p for p in range(count)} for b, count in enumerate([40, 1, 1, 7, 1])]
-    publish(pair.origin, group, *bundles)
-    with Publisher(pair.origin.directory) as publisher:
-        publisher.publish(group, "large", Random(0).randbytes(2_000_000))
-    sent = publish(pair.origin, group, {"last": b""})
-    assert sum(bool(letter_of(each).label.sealing) for each in sent) == 7
-    wait_for_link(pair.leaf, "far")
-    assert set(stream_to(pair.port, Random(1).sample(sent * 2, 2 * len(sent)))) == {239}
-    expected = [(each.id, each.data, False) for each in products(pair.origin, group)]
-    for site in (pair.far, pair.leaf):
-        assert [(each.id, each.data, each.late) for each in arrived(site, group, 52)] == expected
-    assert products(pair.leaf, group)[0].path == ("origin", "far", "leaf")
-    with talking(pair.port) as client:
-        assert {client.say(b"CHECK " + each.message_id)[:3] for each in sent} == {"438"}
-        assert client.ihave(sent[0]).startswith("435")
-
-
-def test_holes_are_waited_for_then_named_and_filled_late(pair, group):
-    first, whole, seal, part, other, last = publish(
-        pair.origin, group, {"a": b""}, {"b": b""}, {"c": b"", "d": b"", "e": b""}, {"f": b""}
-    )
-    stream_to(pair.port, [first, seal, other, last])
-    assert names(arrived(pair.far, group, 4)) == ["a", "c", "e", "f"]
-    assert {"origin": "origin", "group": group, "count": 2} in pair.far.status()["gaps"]
-    assert group in wait_for_refusal(pair.far, "gap")
-    stream_to(pair.port, [whole, part])
-    assert names(arrived(pair.far, group, 6))[4:] == ["b!", "d!"]
-    assert group not in [gap["group"] for gap in pair.far.status()["gaps"]]
 
 
 def test_no_forgery_enters_or_shadows(pair, group):
@@ -142,9 +108,17 @@ def test_unsealed_articles_need_trust(pair):
         assert client.take(unsealed("<4@far.test>", "notes.campus", body=b"x" * 9_000_000 + b"\r\n")) == 439
     [product] = arrived(pair.leaf, "notes.campus", 1)
     assert (product.group, product.name, product.data) == ("notes.campus", "café", b"one\n.two\n")
-    assert (product.origin, product.created) == ("far", 1798761600)
+    assert (product.origin, product.created) == ("far", 1735689600)
     assert product.attributes["news-path"] == "open.test!far.test"
     assert len(products(pair.far, "notes.campus,other")) == 1
+
+
+@pytest.mark.parametrize("subject", ["=?é?q?x?=", "=?a\0b?q?x?=", "=?hex?q?zz?=", "=?utf-8?b?x?=", ""])
+def test_no_subject_or_date_does_harm(pair, group, subject):
+    article = unsealed("<1@far.test>", f"notes.{group}", subject, extra="Date: 1 Jan 2999 00:00 +0000\r\n")
+    assert stream_to(pair.port, [article]) == [239]
+    [product] = products(pair.far, f"notes.{group}")
+    assert product.name == subject and product.created <= time.time()
 
 
 def test_peers_are_known_by_address_and_password(pair, group):

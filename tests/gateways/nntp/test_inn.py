@@ -15,6 +15,7 @@ from tests.cli.harness import files_in, relay
 from tests.conftest import SHARED, checked_sandbox
 from tests.gateways.nntp.conftest import stop_all
 from tests.gateways.nntp.news import (
+    also_feeding,
     arrived,
     gateway,
     listening,
@@ -116,7 +117,7 @@ def test_a_forgery_that_inn_passes_on_is_refused_and_shadows_nothing(chain):
 
 def test_a_refusal_by_inn_is_named(chain):
     publish(chain[0], "unknown.there", {"lost": b""})
-    refusal(chain[0], "gap", "inn.test refused 'lost' in unknown.there")
+    refusal(chain[0], "declined", "inn.test refused 'lost' in unknown.there")
 
 
 def test_ihave_both_ways_in_small_pieces_and_a_crosspost(pair):
@@ -129,17 +130,16 @@ def test_ihave_both_ways_in_small_pieces_and_a_crosspost(pair):
         "max_article": "30KB",
         "crosspost": "carrier",
     }
-    table = {"listen": listening(pair.origin), "path_name": "origin.test"}
-    with inn.running(
-        "inn.test", news, ["carrier"], {"far.test": pair.port}, article_bytes=30_000, streaming=False
+    feeds = {"far.test": pair.port}
+    with (
+        inn.running("inn.test", news, ["carrier"], feeds, article_bytes=30_000, streaming=False),
+        also_feeding(pair.origin, **peer),
     ):
-        pair.origin.configure(nntp=table | {"peers": [peer]})
         with Publisher(pair.origin.directory) as publisher:
             publisher.publish("ihave.x", "small", data[:100_000])
             publisher.publish("ihave.x", "large", data)
         assert [each.data for each in arrived(pair.far, "ihave.x", 2)] == [data[:100_000], data]
         assert stream_to(news, [unsealed("<old@far.test>", "absent")]) == [439]
-        pair.origin.configure(nntp=table)
 
 
 def test_nntplib_reads_a_group(chain, tmp_path):

@@ -1,5 +1,6 @@
 """What leaves a site: to a peer that it feeds, and to newsreaders."""
 
+import resource
 import signal
 import socket
 import sqlite3
@@ -8,15 +9,25 @@ from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from benchmarks.nntp_gateway import Sink, stream_to
 from relay import Publisher
 from relay.demo.sandbox import wait_until
 from relay.gateways.nntp.listener import Listener, _Connection
 from relay.gateways.nntp.setup import parse
 from relay.gateways.nntp.wire import END
-from relay.site.config import load_config
 from relay.words import parse_address
-from tests.gateways.nntp.news import gateway, listening, products, publish, talking
+from tests.gateways.nntp.news import (
+    also_feeding,
+    arrived,
+    gateway,
+    listening,
+    products,
+    publish,
+    refusal,
+    talking,
+)
 from tests.gateways.nntp.test_being_fed import letter_of
 
 
@@ -104,6 +115,58 @@ def test_nothing_leaves_without_the_right_to_export(pair):
         with closing(Peer(port)) as peer, talking(listening(pair.leaf)) as reader:
             assert own.id.encode() in peer.offered()
             assert reader.block("LIST") == b"own 1 1 n\r\n"
+    refusal(pair.leaf, "no-right", "--may-export")
+
+
+def test_a_peer_that_hangs_up_on_every_article_is_not_called_up_again_and_again(pair, group):
+    address = pair.sandbox.free_address()
+    publish(pair.origin, group, {"a": b""})
+    port = socket.create_server(parse_address(address))
+    port.settimeout(20)
+    with port, also_feeding(pair.origin, address=address, path_name="moody.test", send=group):
+        for _ in range(2):
+            with closing(Peer(port)) as peer:
+                peer.offered()
+                peer.socket.sendall(b"400 throttled\r\n")
+        with closing(Peer(port)) as peer:
+            peer.socket.sendall(b"438 %b\r\n" % peer.offered())
+            wait_until(lambda: gateway(pair.origin)["peers"][0]["state"] == "up", "the peer to be up")
+            wait_until(lambda: pair.origin.log_file.read_text().count(": feeding moody") > 1, "the log")
+            assert pair.origin.log_file.read_text().count("feeding moody.test") == 3
+
+
+def test_on_a_full_disk_peers_are_told_to_wait_and_feeding_goes_on(pair, group):
+    [article], sink = publish(pair.origin, group, {"a": b"1"}), Sink(address := pair.sandbox.free_address())
+    with also_feeding(pair.far, address=address, send=f"notes.{group}"):
+        wait_until(lambda: gateway(pair.far)["peers"][0]["state"] == "up", "the sink to be dialled")
+        pid = gateway(pair.far)["pid"]
+        usual = resource.prlimit(pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        with talking(pair.port) as client, Publisher(pair.far.directory, network="origin") as publisher:
+            assert (client.ihave(article)[:3], client.take(article)) == ("436", 400)
+            publisher.publish(f"notes.{group}", "first", b"")
+            sink.released.set()
+            wait_until(lambda: "cannot save the place" in pair.far.log_file.read_text(), "the report")
+            publisher.publish(f"notes.{group}", "second", b"")
+            sink.seconds_for(2)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
+        assert stream_to(pair.port, [article]) == [239]
+        assert [each.data for each in arrived(pair.far, group, 1)] == [b"1"]
+        with talking(pair.port) as reader:
+            assert reader.say(f"GROUP notes.{group}").startswith("211 2 1 2")
+        assert gateway(pair.far)["pid"] == pid
+
+
+def test_ipv6(pair, group):
+    if (
+        not Path("/proc/net/if_inet6").exists()
+        or "0" * 31 + "1" not in Path("/proc/net/if_inet6").read_text()
+    ):
+        pytest.skip("there is no IPv6 here")
+    address = pair.sandbox.free_address().replace("127.0.0.1", "[::1]")
+    pair.leaf.configure(nntp={"listen": address, "peers": [{"address": "[::1]", "accept": group}]})
+    with also_feeding(pair.origin, address=address, send=group):
+        publish(pair.origin, group, {"a": b"1"})
+        assert [each.path for each in arrived(pair.leaf, group, 1)] == [("origin", "leaf")]
 
 
 def test_newsreaders_elsewhere_see_only_what_is_granted():
@@ -161,10 +224,9 @@ def test_a_duplicate_leaves_as_a_bare_seal_so_that_its_number_is_no_gap(pair):
     with Publisher(pair.far.directory, network="origin") as publisher:
         publisher.publish("notes.twice", "name", b"data")
     stream_to(pair.port, publish(pair.origin, "notes.twice", {"name": b"data"}))
-    address, table = pair.sandbox.free_address(), load_config(pair.far.site).tables["nntp"]
-    sink = Sink(address)
-    pair.far.configure(nntp=table | {"peers": [*table["peers"], {"address": address, "send": "notes.twice"}]})
-    sink.seconds_for(2)
+    sink = Sink(address := pair.sandbox.free_address())
+    with also_feeding(pair.far, address=address, send="notes.twice"):
+        sink.seconds_for(2)
     labels = [letter_of(each).label for each in sink.articles]
     assert [(bool(each.hashes), each.sealing.absent) for each in labels] == [(True, []), (False, [0])]
     assert b"!origin.test!not-for-mail" in sink.articles[1].text

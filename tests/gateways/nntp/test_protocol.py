@@ -96,6 +96,29 @@ def test_a_client_streams_and_retries_however_the_answers_are_cut(step):
     assert len(fates) == 2
 
 
+def test_what_was_put_off_is_offered_again_in_its_order():
+    client = Offering(peer(), None)
+    client.unoffered.extend(map(offer, [b"a", b"b"]))
+    client.receive(b"200 hi\r\n203 ok\r\n", 0)
+    offers = client.take(0).removeprefix(b"MODE STREAM\r\n")
+    client.receive(b"431 <a@x>\r\n431 <b@x>\r\n", 0)
+    assert client.take(5) == offers == b"CHECK <a@x>\r\nCHECK <b@x>\r\n"
+
+
+def test_ihave_passes_over_what_cannot_be_read():
+    def gone():
+        raise Refusal(Reason.GAP, "it has left the queue")
+
+    fates = []
+    client = Offering(peer(streaming=False), lambda _, outcome, __: fates.append(outcome))
+    client.unoffered.extend(map(offer, [b"a", b"b"]))
+    client.unoffered[0].body = gone
+    client.receive(b"200 hi\r\n", 0)
+    assert (client.take(0), fates) == (b"IHAVE <b@x>\r\n", [Outcome.UNREADABLE])
+    client.receive(b"335 go\r\n", 0)
+    assert client.take(0) == b"H: h\r\n\r\nb\r\n.\r\n"
+
+
 def test_a_password_that_is_echoed_is_not_repeated():
     with pytest.raises(Refusal) as caught:
         Offering(peer(password="hunter2"), None).receive(b"502 hunter2 is wrong\r\n", 0)

@@ -1,0 +1,130 @@
+"""Keeping a cursor's place: in a file, to resume from, and at the daemon, which then keeps what follows."""
+
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from relay.errors import RelayError
+from relay.files import replacing
+from relay.local import control
+from relay.local.directory import Site
+
+
+class Place(NamedTuple):
+    """Just after a record, or after some of its products."""
+
+    position: int
+    done: int
+    """How many products of the record at `position` have been dealt with."""
+    epoch: int
+    ordinal: int
+    latest: float
+
+
+class Bookmark:
+    def __init__(
+        self,
+        site: Site,
+        name: str | None,
+        sync: Callable[[], None],
+        on_unsaved: Callable[[OSError], None] | None,
+    ) -> None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
+        self._lock = site.lock(f"cursor-{name}") if name else None
+        if name and not self._lock:
+            raise RelayError(f"Another program is resuming from {name!r}. Give each one a name of its own.")
+        self.saved: Place | None = None
+        self._site = site
+        self._name = name
+        self._sync = sync
+        self._on_unsaved = on_unsaved
+        self._file = site.directory / "cursors" / f"{name}.v1" if name else None
+        self._saver: ThreadPoolExecutor | None = None
+        self._saving: Future[None] | None = None
+        self._client: control.Client | None = None
+        self._waking = False
+
+    def load(self) -> Place | None:
+        if not self._file or not self._file.exists():
+            return None
+        try:
+            return Place(*json.loads(self._file.read_bytes()))
+        except (ValueError, TypeError):
+            raise RelayError(
+                f"{self._file} is damaged. Delete it, and give `since` to say where to start."
+            ) from None
+
+    def save_in_background(self) -> None:
+        self._saver = ThreadPoolExecutor(1)
+
+    def move_to(self, place: Place) -> None:
+        if not self._saver:
+            self._save(place)
+        elif not self._saving or self._saving.done():
+            if self._saving:
+                self._saving.result()
+            self._saving = self._saver.submit(self._save, place)
+        self._tell(place, read=None)
+
+    def _save(self, place: Place) -> None:
+        if not self._file or place == self.saved:
+            return
+        if self.saved:
+            self._sync()
+        try:
+            self._file.parent.mkdir(exist_ok=True)
+            with replacing(self._file) as file:
+                file.write(json.dumps(place).encode())
+            self.saved = place
+        except OSError as error:
+            if not self._on_unsaved:
+                raise
+            self._on_unsaved(error)
+
+    def wakeup(self, place: Place, read: int) -> int | None:
+        """A descriptor that becomes readable once the queue has grown past `read`, if the daemon runs."""
+        if self._client and self._waking:
+            self._take_wakeup(self._client)
+        if not self._waking:
+            self._tell(place, read)
+        return self._client.socket.fileno() if self._client else None
+
+    def _take_wakeup(self, client: control.Client) -> None:
+        try:
+            client.receive()
+            self._waking = False
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._hang_up()
+
+    def _tell(self, place: Place, read: int | None) -> None:
+        if not self._client and (connection := self._site.connect()):
+            self._client = control.Client(connection, timeout=0)
+        if self._client:
+            try:
+                self._client.send(control.Follow(self._name, (self.saved or place).position, read))
+                self._waking |= read is not None
+            except (ConnectionError, BlockingIOError):
+                self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client, self._waking = None, False
+
+    def close(self, place: Place) -> None:
+        with self._lock or nullcontext():
+            try:
+                if self._saver:
+                    self._saver.shutdown()
+                    self._saver = None
+                if self._saving:
+                    self._saving.result()
+                self.move_to(place)
+            finally:
+                self._hang_up()
