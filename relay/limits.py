@@ -258,7 +258,6 @@ LDM_REPLY_WAIT = 1 * MINUTE
 LDM_CALLER_SILENCE = 2 * MINUTE
 LDM_SILENCE = 5 * MINUTE
 LDM_KEEPALIVE = 20.0  # notifyme gives up after 30 s.
-LDM_FIRST_CALL_PAUSE = 1.0  # A downstream LDM discards whatever it reads along with the reply to its request.
 LDM_QUIET = 4.0  # A reader that has been sent nothing for so long takes the LDM to have nothing.
 LDM_REDIAL_WAIT = 5.0
 LDM_REFUSED_REDIAL_WAIT = 1 * MINUTE

@@ -6,22 +6,20 @@ from contextlib import suppress
 
 from relay.errors import RelayError
 from relay.gateways.ldm.messages import EVERYTHING, Spec
-from relay.gateways.ldm.sorting import Rule
-from relay.subscriptions.feedtypes import ANY, feed_group, parse_feedtype
+from relay.gateways.ldm.sorting import FEEDS, Rule
+from relay.subscriptions.feedtypes import ANY, feed_group
 from relay.subscriptions.patterns import Pattern, Patterns, example, parse_patterns
 
-_BITS = [1 << bit for bit in range(31)]
-_COMPOSITES = ("IDS|DDPLUS", "DDPLUS", "WMO")  # Those that products are known to carry.
 _LITERAL = re.compile(r"[a-z0-9_+-]+")
 
 
 def specs_for(groups: Patterns, rules: list[Rule]) -> tuple[Spec, ...]:
     """Their feedtypes do not overlap, which LDM would refuse, and their patterns are safe to send."""
     branches: defaultdict[int, set[str]] = defaultdict(set)
-    for feedtype in _feedtypes_in(groups):
+    for feedtype in FEEDS:
         found = _branches(groups, feedtype, rules)
-        for bit in _BITS:
-            if found and bit & feedtype:
+        for bit in FEEDS:
+            if found and bit & feedtype and bit.bit_count() == 1:
                 branches[bit] |= found
     masks: defaultdict[str, int] = defaultdict(int)
     for bit, patterns in branches.items():
@@ -29,15 +27,6 @@ def specs_for(groups: Patterns, rules: list[Rule]) -> tuple[Spec, ...]:
     if not masks:
         raise RelayError(f"An LDM has nothing in {groups.text!r}. Its groups are like idd.nexrad2.ktlx.")
     return tuple(Spec(ANY if mask == ANY >> 1 else mask, pattern) for pattern, mask in masks.items())
-
-
-def _feedtypes_in(groups: Patterns) -> set[int]:
-    feedtypes = set(_BITS)
-    named = [each.glob.split(".")[1] for each in groups.patterns if each.glob.startswith("idd.")]
-    for name in (*_COMPOSITES, *named):
-        with suppress(RelayError):
-            feedtypes.add(parse_feedtype(name))
-    return feedtypes
 
 
 def _branches(groups: Patterns, feedtype: int, rules: list[Rule]) -> set[str]:
@@ -68,13 +57,9 @@ def _needle(pattern: Pattern, rule: Rule) -> str:
 
 
 def _any_case(character: str) -> str:
-    return (
-        "."
-        if character == "_"
-        else f"[{character.upper()}{character}]"
-        if character.isalpha()
-        else f"[{character}]"
-    )
+    if character == "_":
+        return "."
+    return f"[{character.upper()}{character}]" if character.isalpha() else f"[{character}]"
 
 
 def _joined(patterns: set[str]) -> str:

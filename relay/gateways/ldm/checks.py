@@ -35,9 +35,10 @@ def _about_rules(setup: Setup) -> Iterator[Problem]:
     firsts: dict[object, Place] = {}
     for pqact in setup.execs.pqacts:
         if not os.path.isfile(pqact.file):
-            yield pqact.place.error(
-                f"There is no file of rules {pqact.file}. Correct the path, or set LDMHOME (or home, below "
-                f"[ldm]) if it should not start from {setup.home}."
+            # Placed at the file itself, this stands in for the plainer error that `[actions]` would give.
+            yield Place(str(pqact.file), 0).error(
+                f"There is no such file of rules. Correct {pqact.place.file}:{pqact.place.line}, or set "
+                f"LDMHOME (or home, below [ldm]) if paths should not start from {setup.home}."
             )
         if (first := firsts.setdefault(pqact, pqact.place)) != pqact.place:
             yield pqact.place.warning(f"This repeats line {first.line}. Remove one of them.")

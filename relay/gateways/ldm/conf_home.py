@@ -16,10 +16,9 @@ class Registry(NamedTuple):
     port: int
     max_clients: int
     max_latency: int
-    """Products that were made more seconds ago than this are not taken."""
+    """By how many seconds products may come out of order."""
     time_offset: int
     """How many seconds back a new REQUEST starts."""
-    anti_dos: bool
     pqact_conf: Path
     data_directory: Path
 
@@ -69,7 +68,6 @@ def load_registry(home: Path) -> Registry:
         number("server/max-clients", 256),
         max_latency,
         number("server/time-offset", max_latency),
-        text("server/enable-anti-DOS").upper() not in ("FALSE", "NO", "0"),
         home / (text("pqact/config-path") or "etc/pqact.conf"),
         home / (text("pqact/datadir-path") or "var/data"),
     )

@@ -20,8 +20,8 @@ class Context:
         self.site = site
         self.setup = setup
         """A reload replaces it."""
-        self.echoes = Echoes(site.directory)
-        self.queue_bytes = Log(site.directory).ring.capacity
+        self.log = Log(site.directory)
+        self.echoes = Echoes(self.log)
         self._report = report
         self._may_export = may_export
         self._lock = threading.Lock()

@@ -20,6 +20,7 @@ from relay.subscriptions.parsing import parse_subscription
 from relay.words import format_time
 
 _CLOCK_SLACK = 60.0  # A product's creation time may be ahead of this site's clock.
+_FIRST_PING_WAIT = 0.05
 _PING_SPACING = 1.0
 _LOOK_INTERVAL = 0.05
 _HEADER_BYTES = 200
@@ -35,22 +36,18 @@ class Downstream:
         self._sender = Sender(connection.link, order.manner)
         self._has_resumed = False
         self._unsent = 0
-        self._is_news = True
+        self._is_news = False
         """Whether the downstream has yet to be told that it has caught up."""
         self._pinged_at = 0.0
         self._looked_at = self._spoke_at = math.inf
 
     def run(self) -> None:
         """Ends only with an error."""
-        connection, ready_at = self._connection, time.monotonic() + limits.LDM_FIRST_CALL_PAUSE
-        connection.patience = limits.LDM_SILENCE
-        connection.flush()
+        self._connection.patience = limits.LDM_SILENCE
+        self._connection.flush()
         with closing(self._open_cursor()) as cursor:
             self._resume(cursor)
-            while (left := ready_at - time.monotonic()) > 0:
-                if connection.wait(left):
-                    connection.receive()
-                    connection.flush()
+            self._await_attention()
             self._looked_at = self._spoke_at = time.monotonic()
             while True:
                 cursor.refill()
@@ -58,6 +55,23 @@ class Downstream:
                     self._send_bundle(cursor)
                 else:
                     self._idle(cursor)
+
+    def _await_attention(self) -> None:
+        """LDM discards whatever it reads along with the reply to its request, however late that reaches it.
+
+        So no product is sent until it has answered a call.
+        """
+        connection, pause = self._connection, _FIRST_PING_WAIT
+        while True:
+            self._sender.ping()
+            connection.flush()
+            again_at = time.monotonic() + pause
+            while (left := again_at - time.monotonic()) > 0 and connection.wait(left):
+                connection.receive()
+                if self._sender.unanswered_null is None:
+                    return
+            connection.check_silence()
+            pause = min(2 * pause, limits.LDM_KEEPALIVE)
 
     def _open_cursor(self) -> Cursor:
         return Cursor(

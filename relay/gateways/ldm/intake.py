@@ -36,7 +36,7 @@ class Intake(Inlet):
         return self._failure is not None
 
     def wants(self, info: Info) -> bool:
-        if info.size > self._context.queue_bytes:
+        if info.size > self._context.log.ring.capacity:
             detail = f"its {format_size(info.size)} do not fit in the queue. Raise queue_size"
             self._refuse(Reason.TOO_BIG, info.identifier, detail)
         elif info.created < 0:

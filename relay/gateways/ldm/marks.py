@@ -8,6 +8,8 @@ from relay.errors import DamagedError, RelayError
 from relay.files import replacing
 from relay.gateways.ldm.messages import SIGNATURE_BYTES, Info
 
+MARKS_FILE = "ldm-feeds.json"
+
 _VERSION = 1
 
 

@@ -185,7 +185,8 @@ class Requester:
         if not offered.specs:
             detail = f"it has nothing of {self.asked} that it is not already sending to this address"
             raise Refusal(Reason.REDUNDANT, detail)
-        Selection.of_peer(offered.specs)
+        own = {spec.pattern for spec in self.asked.specs}
+        Selection.of_peer(tuple(spec for spec in offered.specs if spec.pattern not in own))
         # LDM leaves the signature out of its offer, and would start again from the beginning.
         self.asked = offered._replace(after=self.asked.after)
         self._ask()

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from pathlib import Path
 
 from relay import limits
 from relay.gateways.ldm.headers import is_made_up, made_up_signature
@@ -33,8 +32,8 @@ class Echoes:
     A product that came from an LDM needs none of this: its signature is its key.
     """
 
-    def __init__(self, directory: Path) -> None:
-        self._log = Log(directory)
+    def __init__(self, log: Log) -> None:
+        self._log = log
         self._position: int | None = None
         self._known = Recent()
         self._lock = threading.Lock()

@@ -16,6 +16,9 @@ from relay.words import printable
 
 STOCK_TABLE = Path(__file__).with_name("ldm.groups")
 
+FEEDS = (*(1 << bit for bit in range(31)), *map(parse_feedtype, ("IDS|DDPLUS", "DDPLUS", "WMO")))
+"""The feedtypes that have a group: each bit, and the mixtures that products are known to carry."""
+
 _CAPTURE = re.compile(r"\\(\d)")
 _OTHER = "other"
 _AS_WORD = bytes(
@@ -42,7 +45,7 @@ class Sorter:
         self._warned = False
 
     def group(self, feedtype: int, identifier: bytes) -> str:
-        """Always `feed_group(feedtype)`, or a group below it."""
+        """Always `feed_group(feed_of(feedtype))`, or a group below it."""
         feed, rules = self._feed(feedtype)
         for rule, made in rules:
             if spans := rule.regex.search(identifier):
@@ -51,7 +54,8 @@ class Sorter:
         return feed.decode()
 
     def _rules_for(self, feedtype: int) -> tuple[bytes, list[tuple[Rule, _Made]]]:
-        return feed_group(feedtype).encode(), [each for each in self._rules if each[0].feedtypes & feedtype]
+        feed = feed_of(feedtype)
+        return feed_group(feed).encode(), [each for each in self._rules if each[0].feedtypes & feed]
 
     def _make(self, rule: Rule, made: _Made, key: tuple[bytes, ...]) -> str:
         feed, *captured = key
@@ -65,6 +69,12 @@ class Sorter:
             self._warned = True
             log.warning("The sorting table has made too many groups, so new names go to ones like %s", group)
         return group
+
+
+def feed_of(feedtype: int) -> int:
+    """Any other mixture counts as its highest bit, or senders could make groups without end."""
+    within = [each for each in FEEDS if each == feedtype or (each & feedtype and each.bit_count() == 1)]
+    return max(within, default=0)
 
 
 def _word(captured: bytes) -> str:

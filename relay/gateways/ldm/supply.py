@@ -20,7 +20,7 @@ from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.conf import parse_host
 from relay.gateways.ldm.connection import describe
 from relay.gateways.ldm.headers import attributes_of
-from relay.gateways.ldm.marks import Mark, load_marks, save_marks
+from relay.gateways.ldm.marks import MARKS_FILE, Mark, load_marks, save_marks
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.receiving import Body
 from relay.gateways.ldm.sorting import Sorter, load_table, scope_of
@@ -29,16 +29,10 @@ from relay.product import Product, decode_name, keyed_id
 from relay.reports import Tally
 from relay.subscriptions.subscription import Subscription
 
-SCHEME = "ldm://"
-
 _SAVE_INTERVAL = 1.0
 _IDLE_WAIT = 0.25
 _HEADER_BYTES = 1024
 _BUNDLE = 512
-
-
-def is_ldm_address(text: str) -> bool:
-    return text.strip().lower().startswith(SCHEME)
 
 
 class LdmSupply(Supply):
@@ -58,12 +52,12 @@ class LdmSupply(Supply):
         sync: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__()
-        host, port = parse_host(address.strip().lower().removeprefix(SCHEME).removesuffix("/"))
+        host, port = parse_host(address.strip().lower().removeprefix("ldm://").removesuffix("/"))
         rules = load_table()
         source = Source(host, port, specs_for(subscription.groups, rules))
         self._key = f"{source} for {subscription.text}"
         self._sync = sync
-        self._file = directory / "ldm-feeds.json" if directory else None
+        self._file = directory / MARKS_FILE if directory else None
         self._handed: deque[Info] = deque()
         self._is_caught_up = False
         with ExitStack() as stack:
@@ -134,7 +128,7 @@ class _Line:
     is_broken = False
 
     def __init__(self, subscription: Subscription, sorter: Sorter, directory: Path | None) -> None:
-        self.has_paused = False
+        self.has_begun = self.has_paused = False
         self.wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         weakref.finalize(self, os.close, self.wakeup)
         self._subscription = subscription
@@ -147,6 +141,7 @@ class _Line:
         self._group = ""
 
     def wants(self, info: Info) -> bool:
+        self.has_begun = True
         self._group = self._sorter.group(info.feedtype, info.identifier)
         terms = self._subscription.terms(self._group)
         if not (terms and terms.takes_name(info.identifier)):
@@ -174,7 +169,8 @@ class _Line:
         """What is in the line will be handed out, so a new connection need not bring it again."""
 
     def note_pause(self) -> None:
-        self.has_paused = True
+        """Before the first product, a gateway calls only to learn whether it is being listened to."""
+        self.has_paused = self.has_begun
         self._wake()
 
     def hand_out(self) -> list[tuple[Info, Product]]:
@@ -202,19 +198,20 @@ class _Upstream(Upstream):
     def __init__(self, source: Source, line: _Line, mark: Mark, patient: bool) -> None:
         super().__init__(source, Family(lambda: line), mark, limits.LDM_BACKLOG, Tally().report)
         self.error: RelayError | None = None
+        self._line = line
         self._patient = patient
 
     @property
     def is_quiet(self) -> bool:
         """An LDM says when it has sent all that it has, unless that is nothing."""
         connection = self.standing.connection
-        if not connection or self.standing.state != "up" or connection.bytes_received > self.granted_bytes:
+        if not connection or self.standing.state != "up" or self._line.has_begun:
             return False
         return time.monotonic() > connection.heard_at + limits.LDM_QUIET
 
     def on_failure(self, error: Exception) -> None:
         is_denied = isinstance(error, Refusal) and error.reason is Reason.NO_RIGHT
-        if self._patient and (self.granted_bytes or not is_denied):
+        if self._patient and (self.was_granted or not is_denied):
             super().on_failure(error)
             return
         fix = "" if isinstance(error, Refusal) else " Check the name and port."

@@ -79,8 +79,7 @@ class Upstream(threading.Thread):
         self.report = report
         self.primary = not family.members
         self.standing = Standing(source.host, format_address(source.host, source.port), self._role())
-        self.granted_bytes = 0
-        """How much had been received when the request was last granted."""
+        self.was_granted = False
         self._stopping = threading.Event()
         family.members = [*family.members, self]
 
@@ -135,7 +134,6 @@ class Upstream(threading.Thread):
             try:
                 connection.converse(until=lambda: requester.is_granted or self._stopping.is_set())
                 if not self._stopping.is_set():
-                    self.granted_bytes = connection.bytes_received
                     self._note_granted(requester.asked)
                     feed.follow(connection)
             finally:
@@ -143,6 +141,7 @@ class Upstream(threading.Thread):
                     feed.finish()
 
     def _note_granted(self, granted: ProductClass) -> None:
+        self.was_granted = True
         narrowed = None if granted.specs == self.source.specs else printable(f"it grants only {granted}")
         self.standing.become("up", narrowed)
         role = "primary" if self.primary else "alternate"

@@ -18,7 +18,7 @@ from relay.gateways.ldm.callers import Caller, Callers
 from relay.gateways.ldm.conf_execs import Rtstats
 from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.intake import Intake
-from relay.gateways.ldm.marks import Mark, load_marks, save_marks
+from relay.gateways.ldm.marks import MARKS_FILE, Mark, load_marks, save_marks
 from relay.gateways.ldm.messages import Spec
 from relay.gateways.ldm.programs import Programs
 from relay.gateways.ldm.rtstats import Reporter
@@ -27,8 +27,6 @@ from relay.gateways.ldm.upstream import Family, Source, Upstream
 from relay.local.worker import Worker
 from relay.reports import log
 from relay.words import format_address
-
-MARKS_FILE = "ldm-feeds.json"
 
 _LOOK_INTERVAL = 0.2
 _SAVE_INTERVAL = 1.0

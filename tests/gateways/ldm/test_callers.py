@@ -18,6 +18,7 @@ from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.receiving import Receiver, Requester, Sink
 from relay.gateways.ldm.rtstats import Reporter
 from relay.gateways.ldm.setup import parse
+from tests.conftest import checked_sandbox
 from tests.gateways.ldm.wire import LOOPBACK, OPEN, made, wanted
 
 
@@ -54,17 +55,22 @@ class Served:
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "LDM_FIRST_CALL_PAUSE", 0.0)
+def serve(tmp_path):
     started = []
     yield lambda site: started.append(Served(site, tmp_path)) or started[0]
     started[0].close()
 
 
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with checked_sandbox(tmp_path_factory.mktemp("callers")) as sandbox:
+        site = sandbox.site("site")
+        site.start()
+        yield site
+
+
 @pytest.fixture
-def served(serve, sandbox):
-    site = sandbox.site("site")
-    site.start()
+def served(serve, site):
     return serve(site)
 
 
@@ -88,9 +94,23 @@ def test_a_slow_look_up_holds_up_nobody_else_and_newcomers_are_limited(served, m
         answered.set()
 
 
+def test_nothing_is_lost_to_a_downstream_that_reads_the_reply_late(served):
+    """LDM discards the calls that it reads along with the reply to its request."""
+    assert served.push("precious", "GEM")
+    taken, sink, discarded = [], Sink(), []
+    sink.take = lambda _, body: taken.append(body)
+    with closing(Connection.dial(LOOPBACK, served.port, patience=10)) as connection:
+        receiver = Receiver(connection.link, sink)
+        heed = receiver.on_call
+        receiver.on_call = lambda *call: heed(*call) if len(discarded) == 2 else discarded.append(call)
+        Requester(connection.link, wanted("GEM"), receiver)
+        connection.converse(until=lambda: taken)
+    assert taken == [b"precious"]
+
+
 def test_an_idle_feed_is_kept_alive_and_a_dead_downstream_is_dropped(served, monkeypatch):
     monkeypatch.setattr(limits, "LDM_KEEPALIVE", 0.01)
-    monkeypatch.setattr(limits, "LDM_SILENCE", 1.0)
+    monkeypatch.setattr(limits, "LDM_SILENCE", 0.5)
     pauses, sink = [], Sink()
     sink.pause = lambda: pauses.append(1)
     with closing(Connection.dial(LOOPBACK, served.port)) as connection:
@@ -99,7 +119,8 @@ def test_an_idle_feed_is_kept_alive_and_a_dead_downstream_is_dropped(served, mon
         wait_until(lambda: served.reasons == [Reason.SILENT], "the gateway to give up")
 
 
-def test_statistics_go_to_the_host_that_the_entry_names(served):
+def test_statistics_go_to_the_host_that_the_entry_names(served, monkeypatch):
+    monkeypatch.setattr("relay.gateways.ldm.rtstats._READ_INTERVAL", 0.01)
     reporter = Reporter(served.context, *served.context.setup.rtstats)
     assert served.push("counted", "FSL3") and served.push("not counted", "FSL4")
     reporter.start()

@@ -1,15 +1,18 @@
 """Reading ldmd.conf, and saying what is wrong with it."""
 
+import json
 import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.ldm import installation
+from relay.cli.check import check
 from relay.errors import RelayError
 from relay.gateways.ldm.conf import load_conf
 from relay.gateways.ldm.setup import parse
@@ -241,19 +244,31 @@ REAL_MISTAKES = {
 }
 
 
-def test_real_sites_pass_or_hear_their_real_mistake(shared, tmp_path):
+def errors_from_relay_check(conf):
+    done = CliRunner().invoke(check, ["--json", "--ldm-conf", str(conf)], catch_exceptions=False)
+    errors = [each for each in map(json.loads, done.stdout.splitlines()) if each["is_error"]]
+    assert done.exit_code == bool(errors)
+    return errors
+
+
+def test_a_missing_file_of_rules_is_one_error(tmp_path):
+    (error,) = errors_from_relay_check(written(tmp_path, '\nEXEC "pqact etc/absent"').conf_file)
+    assert (error["file"], "ldmd.conf:2" in error["message"]) == (f"{tmp_path}/etc/absent", True)
+
+
+def test_real_sites_pass_relay_check_or_hear_their_real_mistake(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("LDMHOME", str(tmp_path))
     mistakes = {}
     for path in real_files(shared):
-        setup = parse({"conf": str(path), "home": str(tmp_path)}, tmp_path)
-        for pqact in setup.execs.pqacts:
+        for pqact in parse({"conf": str(path)}, tmp_path).execs.pqacts:
             if pqact.file.is_relative_to(tmp_path):
                 pqact.file.parent.mkdir(parents=True, exist_ok=True)
                 pqact.file.touch()
-        if errors := [each for each in setup.problems() if each.is_error]:
-            mistakes[path.relative_to(shared).parts[2]] = errors[0]
+        if errors := errors_from_relay_check(path):
+            mistakes[path.relative_to(shared).parts[2]] = errors
     assert mistakes.keys() == REAL_MISTAKES.keys()
     for site, (line, words) in REAL_MISTAKES.items():
-        assert (mistakes[site].line, words in mistakes[site].message) == (line, True)
+        assert any(each["line"] == line and words in each["message"] for each in mistakes[site])
 
 
 def test_ldm_itself_gives_the_same_verdicts(shared, tmp_path):

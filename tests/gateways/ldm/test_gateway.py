@@ -15,9 +15,8 @@ import relay
 from relay.demo.sandbox import wait_until
 from relay.errors import Refusal, RelayError
 from relay.gateways.ldm import client
-from relay.gateways.ldm.marks import load_marks
+from relay.gateways.ldm.marks import MARKS_FILE, load_marks
 from relay.gateways.ldm.messages import ALTERNATE, PRIMARY
-from relay.gateways.ldm.work import MARKS_FILE
 from relay.subscriptions.feedtypes import EXP
 from tests.conftest import checked_sandbox
 from tests.gateways.ldm.wire import LOOPBACK, OPEN, Gateway, Upstream, made, wanted
@@ -34,7 +33,6 @@ def saved_signatures(gateway):
 
 
 def together(*calls):
-    """Each feed begins with a second's pause, so they take it at the same time."""
     with ThreadPoolExecutor(len(calls)) as pool:
         return [each.result() for each in [pool.submit(call) for call in calls]]
 
@@ -136,14 +134,17 @@ def test_refusals_are_named_and_do_not_end_the_connection(gateway):
     gateway.refusal("no-right", "no ALLOW entry grants it any of WSI")
 
 
-def test_memory_does_not_grow_with_a_product(sandbox):
-    gateway = Gateway(sandbox, "gateway", *OPEN, queue_size="200MB")
+def test_a_queue_that_grows_under_a_feed_takes_a_larger_product_in_bounded_memory(sandbox):
+    gateway = Gateway(sandbox, "gateway", *OPEN, queue_size="4MB")
     sandbox.start()
-    product = made("large", bytes(150_000_001))
-    gateway.listening().push(product)
-    status = Path(f"/proc/{gateway.status()['pid']}/status")
-    assert int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) < 100_000
-    with closing(client.products(LOOPBACK, gateway.port, wanted())) as products:
+    gateway.listening().push(made("before"))
+    product, status = made("large", bytes(150_000_001)), Path(f"/proc/{gateway.status()['pid']}/status")
+    with closing(client.products(LOOPBACK, gateway.port, wanted(), patience=20)) as products:
+        assert next(products)[1] == b"before"
+        gateway.site.configure(queue_size="200MB")
+        wait_until(lambda: "the queue now has 200 MB" in gateway.site.log_file.read_text(), "the resize")
+        gateway.push(product)
+        assert int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) < 100_000
         with next(products)[1] as body:
             assert body.read() == product[1]
         assert int(re.search(r"RssAnon:\s*(\d+)", status.read_text())[1]) < 100_000
@@ -172,6 +173,8 @@ def test_a_feed_resumes_after_a_reclass_a_reload_a_stop_and_a_kill(sandbox):
         with pytest.raises(Refusal):
             gateway.pull(1, wanted())
         gateway.refusal("stranger")
+        with pytest.raises(RelayError, match=r"gateway\.conf:2: .*Did you mean ALLOW"):
+            gateway.reload(request, "ALOW ANY ^127 .*")
         gateway.reload(request, *OPEN)
         upstream.products.append(products[1])
         assert names(wait_until(lambda: pulled(gateway, 2), "the reload")) == ["grid 0", "grid 1"]

@@ -182,6 +182,14 @@ def test_a_pattern_that_would_end_an_ldm_is_never_sent(pattern):
     assert not downstream.output
 
 
+def test_a_reclass_may_repeat_a_slow_pattern_of_our_own():
+    downstream, upstream = Link(), Link()
+    requester = Requester(downstream, wanted("ANY", r"\<word"), Receiver(downstream, Sink()))
+    upstream.reply(1, xdr.words(Code.RECLASS) + raw_class((EXP, rb"\<word")))
+    downstream.receive(drained(upstream))
+    assert requester.asked.specs == (Spec(EXP, r"\<word"),)
+
+
 @pytest.mark.parametrize("pattern", [b"(", rb"(a*)*\1b", rb"\<a", b"(a{999}){999}"])
 def test_a_pattern_that_cannot_be_matched_exactly_and_quickly_is_refused(access, pattern):
     server, reply = ask(access, Procedure.NOTIFYME, raw_class((EXP, pattern)))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm.sorting import STOCK_TABLE, Sorter, load_table, scope_of
+from relay.gateways.ldm.sorting import FEEDS, STOCK_TABLE, Sorter, load_table, scope_of
 from relay.product import parse_group
 from relay.subscriptions.feedtypes import ANY, feed_group, feedtype_in, parse_feedtype
 from relay.wmo import parse_heading
@@ -82,8 +82,13 @@ STARTS = [
 def test_every_product_gets_a_valid_group_in_its_feed(feedtype, start, rest):
     found = STOCK.group(feedtype, start + rest + b"/")
     assert parse_group(found) == found
-    assert scope_of(found) == feed_group(feedtype)
+    assert scope_of(found) in map(feed_group, (0, *FEEDS))
     assert feedtype_in(found, feedtype) == feedtype or not feedtype
+
+
+def test_an_unusual_mixture_of_feedtypes_goes_with_its_highest():
+    feeds = [scope_of(group(each, "x")) for each in ("IDS|DDPLUS", "WMO", "HDS|NGRID", "ANY")]
+    assert feeds == ["idd.ids+ddplus", "idd.wmo", "idd.ngrid", "idd.exp"]
 
 
 def test_endless_names_make_a_bounded_number_of_groups(monkeypatch):

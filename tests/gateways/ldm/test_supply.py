@@ -5,16 +5,18 @@ import socket
 
 import pytest
 
+import relay
 from relay.consumer import Products
 from relay.errors import RelayError
+from relay.gateways.ldm.marks import MARKS_FILE, load_marks
 from relay.gateways.ldm.supply import LdmSupply
 from relay.subscriptions.parsing import parse_subscription
+from tests.cli import harness
 from tests.gateways.ldm.wire import LOOPBACK, Upstream, made
 
 
 def read(address, patterns="*", *, follow=False, **options):
-    supply = LdmSupply(f"ldm://{address}", parse_subscription(patterns), patient=follow, **options)
-    return Products(supply, follow=follow)
+    return relay.subscribe(patterns, invitation=f"ldm://{address}", follow=follow, **options)
 
 
 def radar(site, data=None):
@@ -34,18 +36,38 @@ def test_it_asks_for_little_and_hands_out_what_the_patterns_select():
 
 
 def test_it_resumes_after_what_was_dealt_with(tmp_path):
-    syncs = []
     with Upstream(*(made(str(number), bytes(100_000)) for number in range(200))) as upstream:
-        with read(upstream.address, directory=tmp_path, sync=lambda: syncs.append(1)) as products:
+        with read(upstream.address, resume=tmp_path) as products:
             assert [next(products).name for _ in range(2)] == ["0", "1"]
             with pytest.raises(RelayError, match="Another reader"):
-                read(upstream.address, directory=tmp_path)
-        assert syncs
-        with pytest.raises(ZeroDivisionError), read(upstream.address, directory=tmp_path) as products:
+                read(upstream.address, resume=tmp_path)
+        with pytest.raises(ZeroDivisionError), read(upstream.address, resume=tmp_path) as products:
             assert next(products).name == "2"
             raise ZeroDivisionError
-        rest = [each.name for each in read(upstream.address, directory=tmp_path)]
+        rest = [each.name for each in read(upstream.address, resume=tmp_path)]
     assert rest == [str(number) for number in range(2, 200)]
+
+
+def test_what_was_done_is_made_durable_before_the_place_is_saved(tmp_path):
+    def sync():
+        saved.extend(each.signature for each in load_marks(tmp_path / MARKS_FILE).values())
+
+    saved = []
+    with Upstream(made("only")) as upstream:
+        supply = LdmSupply(
+            f"ldm://{upstream.address}", parse_subscription("*"), directory=tmp_path, sync=sync
+        )
+        assert [each.name for each in Products(supply, follow=False)] == ["only"]
+    assert saved == [None]
+
+
+def test_relay_read_keeps_files_and_resumes(tmp_path):
+    with Upstream(made("../first"), radar("KTLX")) as upstream:
+        command = "read", f"LDM://{upstream.address}/", "idd.exp", "--once", "--to", tmp_path / "data"
+        assert [each["name"] for each in harness.rows(*command)] == ["../first"]
+        upstream.products.append(made("second"))
+        assert [each["name"] for each in harness.rows(*command)] == ["second"]
+    assert sorted(harness.files_in(tmp_path / "data/idd.exp").values()) == [b"../first", b"second"]
 
 
 def test_it_follows_across_a_lost_connection():
@@ -57,7 +79,7 @@ def test_it_follows_across_a_lost_connection():
 
 
 def test_an_ldm_with_nothing_to_send_is_caught_up_with(monkeypatch):
-    monkeypatch.setattr("relay.gateways.ldm.limits.LDM_QUIET", 0.1)
+    monkeypatch.setattr("relay.limits.LDM_QUIET", 0.1)
     with Upstream() as upstream:
         assert list(read(upstream.address)) == []
 
@@ -65,6 +87,8 @@ def test_an_ldm_with_nothing_to_send_is_caught_up_with(monkeypatch):
 def test_mistakes_are_named():
     with pytest.raises(RelayError, match="not a host"):
         read("a b")
+    with pytest.raises(RelayError, match="newest of each name"):
+        read(LOOPBACK, latest=True)
     with socket.socket() as closed, pytest.raises(RelayError, match=r"connection refused\. Check the name"):
         closed.bind((LOOPBACK, 0))
         next(read(f"{LOOPBACK}:{closed.getsockname()[1]}"))
