@@ -40,6 +40,8 @@ class Courier:
     ) -> None:
         """`excuses` is told why a batch was refused, and says whether to go on without raising that."""
         self.dispatched = 0
+        self.window = limits.UNACKNOWLEDGED_BATCHES
+        """How many batches may be unacknowledged."""
         self._excuses = excuses
         self._site = site
         self._on_reply = on_reply
@@ -71,8 +73,8 @@ class Courier:
             raise
         self.dispatched += 1
         weight = sum(map(attrgetter("weight"), self._waiting))
-        if len(self._waiting) > limits.UNACKNOWLEDGED_BATCHES or weight > limits.UNACKNOWLEDGED_BYTES:
-            self._acknowledge(keep=len(self._waiting) // 2)
+        if len(self._waiting) > self.window or weight > limits.UNACKNOWLEDGED_BYTES:
+            self._acknowledge(keep=len(self._waiting) * 7 // 8)
 
     def settle(self, dispatched: int) -> None:
         """Wait until the first so many batches are acknowledged."""

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import BinaryIO, NamedTuple, Self
 
 from relay import limits
@@ -180,7 +181,13 @@ class Inlet:
                     return None
 
     def _dispatch_open(self, opened_by: float = math.inf) -> None:
-        while self._open and (oldest := next(iter(self._open.values()))).opened <= opened_by:
+        """Oldest first. Any that are newer than `opened_by` go too, while the rest weigh too much."""
+        weight = sum(map(attrgetter("weight"), self._open.values()))
+        while self._open:
+            oldest = next(iter(self._open.values()))
+            if oldest.opened > opened_by and weight <= limits.OPEN_BATCHES * limits.BUNDLE_BYTES:
+                break
+            weight -= oldest.weight
             self._dispatch(self._open.pop(oldest.group))
 
     def _dispatch(self, batch: Batch) -> None:

@@ -14,7 +14,7 @@ from relay.gateways.ldm.sending import Sender
 from relay.words import format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
-_GATHER = 0.05  # While products pour in they share bundles, and wait this long at most.
+_GATHER = 0.25  # While there is a backlog, products share bundles, and wait this long at most.
 _YIELD_INTERVAL = 0.5
 _GATHERED_PIECES = 64  # More than these are small ones, and quicker to join than to list for the kernel.
 

@@ -28,6 +28,7 @@ class Intake(Inlet):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)
+        self._courier.window = limits.LDM_OPEN_BATCHES
         self._context = context
         self._failure: RelayError | None = None
 

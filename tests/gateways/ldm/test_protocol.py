@@ -203,7 +203,7 @@ def test_a_pattern_that_cannot_be_matched_exactly_and_quickly_is_refused(access,
         (Procedure.NOTIFYME, raw_class((EXP, b"a" * 256)), 6, (Status.GARBAGE_ARGUMENTS, 0)),
         (Procedure.NULL, b"", 7, (Status.PROGRAM_MISMATCH, 5)),
         (99, b"", 6, (Status.PROCEDURE_UNAVAILABLE, 0)),
-        (Procedure.HEREIS, made("", b"")[0].pack(), 6, (Status.DENIED, 1)),
+        (Procedure.HEREIS, made("", b"", created=1.0)[0].pack(), 6, (Status.DENIED, 1)),
         (Procedure.IS_ALIVE, xdr.words(7), 6, (Status.SUCCESS, 1)),
     ],
 )
