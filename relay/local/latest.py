@@ -2,29 +2,47 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 
-from relay.local.cursor import Cursor
+from relay.local.cursor import Cursor, Place
 from relay.queue.entries import Entry
 from relay.queue.newest import Newest
-from relay.queue.records import Kind, Record
+from relay.queue.records import Record
 from relay.reports import log
 from relay.words import counted
 
 
 class LatestCursor(Cursor):
+    def _load(self) -> Place | None:
+        place = super()._load()
+        self._resumes = place is not None
+        return place
+
     @cached_property
     def _snapshot(self) -> tuple[int, dict[int, list[int]]]:
         """Where it ends, and the indexes of its products by position."""
-        start, end = self._place.position, min(self._end, self._log.ring.head)
-        kept = (each for each in self._log.archive.newest_in(self.subscription.groups) if start <= each < end)
-        archived = filter(None, (self._log.read(position, with_body=False) for position in kept))
+        place, end = self._place, min(self._end, self._log.ring.head)
         newest: Newest[int] = Newest()
-        for record in chain(archived, self._log.records(start, end)):
-            entry = Entry.load(record) if record.kind == Kind.ENTRY else None
+
+        def compare(record: Record, entry: Entry | None) -> bool:
+            if record.position >= end:
+                return True
             if entry and self._admits(entry) and self.subscription.terms(entry.bundle.group):
                 newest.add(record.position, entry, entry.shown if self._log.is_whole(entry) else ())
+            return False
+
+        # One that resumes is owed every name that has changed meanwhile, or else word of a gap.
+        records = super()._records() if self._resumes else self._skimmed(place.position, end)
+        try:
+            self._pass_on(records, compare)
+        finally:
+            self._place, self._ahead = place, iter(())
         return end, newest.by_label()
+
+    def _skimmed(self, start: int, end: int) -> Iterator[Record]:
+        """The queue's records, after those that the archive keeps as the newest."""
+        kept = (each for each in self._log.archive.newest_in(self.subscription.groups) if start <= each < end)
+        yield from filter(None, (self._log.read(position, with_body=False) for position in kept))
+        yield from self._log.records(start, end)
 
     def _records(self) -> Iterator[Record]:
         end, newest = self._snapshot

@@ -106,13 +106,14 @@ class Thinning:
         held: Numbers = {}
         for key, numbers in wanted.items():
             runs = held[key] = Ranges()
-            for entry in self._store.headers(key, numbers.start, numbers.end, with_archived=is_snapshot):
+            if is_snapshot and (last := self._store.locate(key, numbers.start, numbers.end, True)):
+                runs.add(1, last.end)  # A snapshot answers for all that came before, archived or not.
+            for entry in self._store.headers(key, numbers.start, numbers.end, skim=is_snapshot):
                 if self.is_abandoned:
                     return
                 bundle = entry.bundle
-                # A snapshot answers for all that came before. A pace must not hide what is missing here.
-                if is_snapshot or not entry.lacking:
-                    runs.add(1 if is_snapshot else bundle.start, bundle.end)
+                if is_snapshot or not entry.lacking:  # A pace must not hide what is missing here.
+                    runs.add(bundle.start, bundle.end)
                     newest.add((key, bundle.end), entry, (*bundle.present, *entry.listed))
                 yield bundle.count
         kept: defaultdict[StreamKey, dict[int, list[int]]] = defaultdict(dict)

@@ -112,10 +112,10 @@ class Shelf(Store):
         far = self.queue.log.archive.locate(self.network, key, start, end, newest_first)
         return (max if newest_first else min)(filter(None, (near, far)), key=attrgetter("end"), default=None)
 
-    def headers(self, key: StreamKey, start: int, end: int, *, with_archived: bool) -> Iterator[Entry]:
-        archived = self.queue.log.archive.newest_of(self.network, key, start, end) if with_archived else ()
+    def headers(self, key: StreamKey, start: int, end: int, *, skim: bool) -> Iterator[Entry]:
+        archived = self.queue.log.archive.newest_of(self.network, key, start, end) if skim else ()
         yield from filter(None, map(self.header, archived))
-        yield from super().headers(key, start, end, with_archived=False)
+        yield from super().headers(key, start, end, skim=skim)
 
     def header(self, position: int) -> Entry | None:
         record = self.queue.log.read(position, with_body=False)

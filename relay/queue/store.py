@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, TypeAlias
 
 from relay import limits
@@ -107,9 +108,10 @@ class Store(Sink):
         first, last, _ = found
         return Located(first, last, [at for _, ends, at in stream.bundles(last - 1, last) if ends == last])
 
-    def headers(self, key: StreamKey, start: int, end: int, *, with_archived: bool) -> Iterator[Entry]:
-        """The queue's entries with these numbers, and perhaps those that the archive keeps as the newest."""
-        while start < end and (found := Store.locate(self, key, start, end, newest_first=False)):
+    def headers(self, key: StreamKey, start: int, end: int, *, skim: bool) -> Iterator[Entry]:
+        """The entries with these numbers. `skim` takes from the archive only those kept as the newest."""
+        locate = partial(Store.locate, self) if skim else self.locate
+        while start < end and (found := locate(key, start, end, newest_first=False)):
             yield from filter(None, map(self.header, found.positions))
             start = found.end
 

@@ -8,7 +8,7 @@ from random import Random
 import relay as api
 from relay.archive.archive import whole_log
 from relay.demo.sandbox import wait_until
-from tests.cli.harness import relay, rows, wait_for_link
+from tests.cli.harness import relay, rows, wait_for_count, wait_for_link
 
 NAMES = 100_000
 
@@ -57,30 +57,47 @@ def test_subscribers_that_start_amid_updates_end_with_the_final_state(sandbox):
         assert count <= sum(state.values()) - NAMES // 2
 
 
-def test_the_newest_outlives_the_queue_and_a_restart(sandbox, tmp_path):
-    site = sandbox.site("plant", queue_size="2MB")
-    site.configure(archive={"latest": "plant"})
-    site.start()
-    with api.Publisher(site.directory) as publisher:
-        values = [("pump", b"on"), ("fan", b"on"), ("pump", b"off"), ("pump", b"off"), ("pump", b"on")]
-        assert [publisher.publish("plant", *each).duplicate for each in values] == [0, 0, 0, 1, 0]
-        for number in range(30):
+def values(*arguments, **options):
+    with api.subscribe(*arguments, follow=False, **options) as products:
+        return sorted((each.name, each.data[:3]) for each in products)
+
+
+def test_the_newest_of_all_origins_outlives_the_queue_and_a_restart(sandbox, tmp_path):
+    site, annex = sandbox.site("plant", queue_size="2MB", spool_size="1MB"), sandbox.site("annex")
+    site.configure(archive={"latest": "plant", "groups": "plant,log", "max_age": "1h"})
+    annex.join(site.invite("annex", "plant", publish="plant"))
+    sandbox.start()
+    resuming = {"site": site.directory, "resume": "panel", "latest": True}
+    assert values("log", **resuming) == []
+    with api.Publisher(site.directory) as publisher, api.Publisher(annex.directory) as other:
+        steps = [("pump", b"on"), ("fan", b"on"), ("pump", b"off"), ("pump", b"off"), ("pump", b"on")]
+        assert [publisher.publish("plant", *each).duplicate for each in steps] == [0, 0, 0, 1, 0]
+        publisher.publish("plant", "door", b"old")
+        other.publish("plant", "door", b"new")
+        for line in b"1", b"2":
+            publisher.publish("log", "line", line)
+        wait_for_count(8, site)
+        archive = whole_log(site.directory).archive
+        wait_until(lambda: (archive.summary() or {}).get("products") == 8, "the archive")
+        for number in range(60):
             publisher.publish("filler", "same", bytes([number]) * 100_000)
-    wait_until(
-        lambda: (whole_log(site.directory).archive.summary() or {}).get("products") == 4, "the archive"
-    )
     site.stop(signal.SIGKILL)
     site.start()
-    listed = rows("ls", "--latest", site=site)
-    assert [row["name"] for row in listed] == ["fan", "pump", "same"]
-    read = relay("read", str(site.invite("reader")), "--latest", "--once", "--to", tmp_path / "state")
+    state = [("door", b"new"), ("fan", b"on"), ("pump", b"on")]
+    invitation = str(site.invite("reader"))
+    assert [row["name"] for row in rows("ls", "--latest", site=site)] == ["fan", "pump", "door", "same"]
+    assert values("plant", invitation=invitation, latest=True) == state
+    assert values("plant name=^d", invitation=invitation, latest=True) == state[:1]
+    assert values("log", **resuming) == [("line", b"2")]
+    assert values("log every=1h", invitation=invitation, since="all") == [("line", b"2")]
+    read = relay("read", invitation, "--latest", "--once", "--to", tmp_path / "state")
     assert "gap" not in read.said
     files = {path.name: path.read_bytes()[:3] for path in (tmp_path / "state").glob("[!.]*/*")}
-    assert files == {"fan": b"on", "pump": b"on", "same": bytes([29]) * 3}
+    assert files == dict(state) | {"same": bytes([59]) * 3}
 
 
 def test_births_and_deaths_go_only_to_those_who_name_their_group(sandbox):
-    root, site = sandbox.site("root"), sandbox.site("annex")
+    root, site = sandbox.site("root", queue_size="2MB"), sandbox.site("annex", queue_size="2MB")
     site.join(root.invite("annex"))
     sandbox.start()
     wait_for_link(site, "root")
