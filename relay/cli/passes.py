@@ -7,7 +7,7 @@ from relay.local import control
 from relay.local.directory import Site
 from relay.site import renewing
 from relay.trust.invitations import load_invitation
-from relay.words import counted, format_time
+from relay.words import counted, format_time, listed
 
 
 def _tell_network(site: Site) -> None:
@@ -61,8 +61,10 @@ def rekey(invitations: tuple[str, ...]) -> None:
       relay rekey invitation.txt
     """
     site = Site.existing()
-    renewing.rekey(site, list(map(load_invitation, invitations)))
+    guests = renewing.rekey(site, list(map(load_invitation, invitations)))
     say("The site has a new key.")
     _tell_network(site)
     if invitations:
         say("To shut out the old one, ask who invited this site to run `relay revoke NAME --old`.")
+    if guests:
+        say(f"That also shuts out {listed(guests)}, whom this site invited. First invite them again.")

@@ -9,7 +9,8 @@ from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.presence import Directory
 from relay.peer.sender import Sender
-from relay.trust.passes import Chain
+from relay.trust.passes import Chain, Pass
+from relay.words import format_time
 
 _PER_MESSAGE = 16
 
@@ -58,13 +59,21 @@ class Standing:
         for signed in revocations:
             if target := self._network.learn_revocation(signed):
                 context.sink.remember("revocation", target.id, signed, promptly=True)
-                context.log.warning("the pass of %s is revoked", target.name)
+                self._note_revoked(target)
                 news.append(signed)
         for link in list(context.links.values()) if news else ():
             if self.check(link) and link is not source:
                 _send(link, messages.Revoked, news)
         if news and self._sender:
             self._sender.drop_revoked()
+
+    def _note_revoked(self, target: Pass) -> None:
+        """A name may have other invitations, and a new reader hears of every revocation that ever was."""
+        if target.id in self._network.own.ids:
+            self._context.log.warning("the pass of %s is revoked", target.name)
+        elif self._sender:
+            given = format_time(target.grants[-1].issued)
+            self._context.log.info("the invitation that %s was given at %s is revoked", target.name, given)
 
     def renew(self, chains: Iterable[Chain], source: Link | None = None) -> None:
         context, news, expires = self._context, [], self._network.own.expires

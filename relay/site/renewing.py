@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from typing import Any
 
 from relay.codec import cbor
 from relay.errors import RelayError
@@ -21,7 +22,7 @@ def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
     """Revoke every invitation of a name that this site, or a site it invited, has given."""
     with site.editing():
         credentials = load_credentials(site)
-        seen = [read_pass(tuple(chain[:-1])) for chain in _passes_seen(site) if chain[:-1]]
+        seen = [read_pass(tuple(chain[:-1])) for chain in _facts(site, "pass").values() if chain[:-1]]
         tickets = _named(name, credentials.invited + seen)
         if spare_newest and len(tickets) == 1:
             raise RelayError(f"{name} has only one invitation. Invite it again first, or leave out --old.")
@@ -40,13 +41,13 @@ def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
     return revoked
 
 
-def _passes_seen(site: Site) -> list[list[bytes]]:
+def _facts(site: Site, kind: str) -> dict[bytes, Any]:
     """Empty if the daemon has yet to make its state or to rebuild it."""
     address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
     with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
-        rows = database.execute("select value from facts where kind = 'pass'")
-        return [cbor.loads(value) for (value,) in rows]
-    return []
+        rows = database.execute("select key, value from facts where kind = ?", [kind])
+        return {key: cbor.loads(value) for key, value in rows}
+    return {}
 
 
 def _named(name: str, tickets: list[Pass]) -> list[Pass]:
@@ -67,6 +68,12 @@ def renew(site: Site, name: str, lifetime: float) -> float:
             raise RelayError(f"Only who invited {name!r} can renew it. {_whom_it_invited(credentials)}")
         if not (tickets := [each for each in tickets if not credentials.has_revoked(each)]):
             raise RelayError(f"This site revoked {name}. Give it a new invitation with `relay invite`.")
+        revoked = _facts(site, "revocation").keys()
+        if not (tickets := [each for each in tickets if revoked.isdisjoint(each.ids)]):
+            raise RelayError(
+                f"The invitation of {name} is revoked, or the pass that this site gave it with is. "
+                "Give it a new one with `relay invite`."
+            )
         keys = {key.public: key for key in credentials.keys}
         renewed = {
             ticket.id: ticket.renewed(keys[ticket.grants[-2].key], expires)
@@ -78,11 +85,15 @@ def renew(site: Site, name: str, lifetime: float) -> float:
         credentials.save(site)
     newest = renewed.get(tickets[-1].id, tickets[-1])
     own = next(each for each in credentials.passes if each.network == newest.network)
-    return min(newest.grants[-1].expires, own.expires)
+    # One that was given with an earlier pass of this site's ends with that.
+    return min(newest.grants[-1].expires, own.expires) if own.id in newest.ids else newest.expires
 
 
-def rekey(site: Site, given: Sequence[Invitation]) -> None:
-    """Take a new key, with a pass from an invitation to each network that the site has joined."""
+def rekey(site: Site, given: Sequence[Invitation]) -> list[str]:
+    """Take a new key, with a pass from an invitation to each network that the site has joined.
+
+    Give the names of those whom it has invited to these networks, who will fall with the old key.
+    """
     with site.editing():
         credentials, key, now = load_credentials(site), Key(), time.time()
         by_network = {each.ticket.network: each for each in given}
@@ -95,6 +106,11 @@ def rekey(site: Site, given: Sequence[Invitation]) -> None:
                 raise RelayError(
                     f"This site has not joined {invitation.ticket.network_name}. Use `relay join`."
                 )
+            if any(invitation.ticket.id in each.ids for each in credentials.passes):
+                raise RelayError(
+                    "The present key came with this invitation, so it could not be revoked without the new "
+                    f"one. Ask for another: `relay invite {invitation.ticket.name}`."
+                )
         former = credentials.keys
         save_keys(site, [*former, key])
         accepted = [_own_invitation(credentials, now), *(by_network[each] for each in joined)]
@@ -102,6 +118,8 @@ def rekey(site: Site, given: Sequence[Invitation]) -> None:
         credentials.save(site)
         issuers = {ticket.grants[-2].key for ticket in (accepted[0].ticket, *credentials.invited)}
         save_keys(site, [key, *(each for each in former if each.public in issuers)])
+    guests = (each for each in credentials.invited if each.network in joined)
+    return sorted({each.name for each in guests if not credentials.has_revoked(each)})
 
 
 def _own_invitation(credentials: Credentials, now: float) -> Invitation:

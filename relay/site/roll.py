@@ -35,8 +35,8 @@ class Roll:
 
 
 def states_of(node: Node) -> dict[str, str]:
-    """A site that has changed its key is two members of one name."""
-    directory = node.directory
-    names = {site: each.member.name for site, each in directory.members.items()}
+    """A site that has changed its key is two members of one name, and this site may be one such."""
+    directory, own = node.directory, node.context.network.own.name
+    names = {site: each.member.name for site, each in directory.members.items() if each.member.name != own}
     up = (name for site, name in names.items() if site in node.context.links or directory.is_alive(site))
     return dict.fromkeys(names.values(), "down") | dict.fromkeys(up, "up")

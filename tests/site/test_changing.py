@@ -17,7 +17,8 @@ from tests.cli.harness import insert, relay, rows, wait_for_count, wait_for_link
 @pytest.fixture
 def pair(sandbox):
     root, site = sandbox.site("root"), sandbox.site("site", queue_size="4MB")
-    site.join(root.invite("site", publish="*", lifetime=600, may_invite=True))
+    site.invitation = root.invite("site", publish="*", lifetime=600, may_invite=True)
+    site.join(site.invitation)
     sandbox.start()
     wait_for_link(site, "root")
     return root, site
@@ -90,15 +91,21 @@ def test_keys_change_and_the_old_one_is_shut_out(pair):
     root, site = pair
     old = load_credentials(site.site)
     assert "needs an invitation to root" in relay("rekey", site=site, ok=False).said
+    assert "Ask for another" in relay("rekey", str(site.invitation), site=site, ok=False).said
+    site.invite("guest")
     with flowing(site, root):
-        relay("rekey", str(root.invite("site", publish="*")), site=site)
+        assert "shuts out guest" in relay("rekey", str(root.invite("site", publish="*")), site=site).said
         relay("rekey", site=root)
     assert load_credentials(site.site).key.public != old.key.public
     with flowing(root, site):
+        assert [each.status()["networks"][0]["sites_down"] for each in pair] == [[], []]
         assert "Revoked 1 invitation" in relay("revoke", "site", "--old", site=root).said
     assert load_credentials(root.site).has_revoked(load_credentials(root.site).invited[0])
+    wait_until(lambda: "is revoked" in site.log_file.read_text(), "the revocation")
+    assert "the pass of site is revoked" not in site.log_file.read_text()
     site.stop(signal.SIGKILL)
     site.start()
+    assert "Give it a new one" in relay("renew", "guest", site=site, ok=False).said
     before = root.count()
     insert(site, "wx", "after", b"")
     wait_for_count(before + 1, root)
