@@ -55,9 +55,11 @@ class Ring:
         if writable:
             self._opened.words[_MOVED] = 0
 
-    @property
-    def _file(self) -> _File:
-        """A resize moves the records to another file, at the same positions. Readers follow them."""
+    def follow(self) -> _File:
+        """A resize moves the records to another file, at the same positions. Every read follows them.
+
+        An idle reader should call this now and then, since the old file takes up the disk until it does.
+        """
         if self._opened.words[_MOVED]:
             self._opened = _File(self.path, writable=False)
         return self._opened
@@ -89,43 +91,43 @@ class Ring:
 
     @property
     def capacity(self) -> int:
-        return self._file.capacity
+        return self.follow().capacity
 
     @property
     def head(self) -> int:
         """The position of the next record."""
-        return self._file.words[_HEAD]
+        return self.follow().words[_HEAD]
 
     @property
     def tail(self) -> int:
         """Everything below this position may have been overwritten."""
-        return self._file.words[_TAIL]
+        return self.follow().words[_TAIL]
 
     @property
     def synced(self) -> int:
-        return self._file.words[_SYNCED]
+        return self.follow().words[_SYNCED]
 
     @property
     def id_count(self) -> int:
         """How far other processes may read the history."""
-        return self._file.words[_IDS]
+        return self.follow().words[_IDS]
 
     @property
     def ordinal(self) -> int:
         """How many products the queue has taken."""
-        return self._file.words[_ORDINAL]
+        return self.follow().words[_ORDINAL]
 
     def publish_counts(self, ids: int, ordinal: int) -> None:
-        self._file.words[_IDS], self._file.words[_ORDINAL] = ids, ordinal
+        self.follow().words[_IDS], self.follow().words[_ORDINAL] = ids, ordinal
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
-        file = self._file
+        file = self.follow()
         record = records.decode(file.slice, PAGE + position % file.capacity, with_body)
         return record if record and record.position == position else None
 
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body. The marker stands in for an index."""
-        file = self._file
+        file = self.follow()
         while (position := max(position, self.tail)) < (head := file.words[_HEAD]):
             offset = position % file.capacity
             span = min(head - position, file.capacity - offset, limits.RECORD_BYTES)

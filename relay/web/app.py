@@ -52,7 +52,7 @@ class App:
         self._may_export = may_export
         self._report = report
         self._keyring = Keyring(site)
-        self._holdings = Holdings(site.directory)
+        self.holdings = Holdings(site.directory)
         self._searches = trio.Semaphore(limits.WEB_SEARCHES)
         self._page = {each.name: each.read_bytes() for each in files("relay.web").joinpath("page").iterdir()}
         routes = {
@@ -150,7 +150,7 @@ class App:
         if not self._searches.value:
             raise HTTPException(429, "The site is busy with other searches. Try again.", {"Retry-After": "1"})
         async with self._searches:
-            page = await catalogue.find_page(self._holdings, search, request.user)
+            page = await catalogue.find_page(self.holdings, search, request.user)
         following = "products?" + urlencode({**request.query_params, "cursor": page.cursor})
         return _json({"products": page.products, "more": page.more, "next": following})
 
@@ -159,7 +159,7 @@ class App:
             product_id = parse_id(request.path_params["id"])
         except RelayError:
             raise HTTPException(404, "That is not a product id. Copy all 32 digits from /products.") from None
-        log, found = await self._holdings.find(product_id, request.user)
+        log, found = await self.holdings.find(product_id, request.user)
         if not found:
             raise HTTPException(404, "The site holds no such product, or you may not read its group.")
         if not found.held:

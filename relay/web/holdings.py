@@ -1,6 +1,5 @@
 """Finding a product by its id, in the queue or the archive."""
 
-import os
 from collections import OrderedDict
 from pathlib import Path
 
@@ -9,23 +8,26 @@ import trio
 from relay import limits
 from relay.archive.archive import whole_log
 from relay.queue.entries import Query
-from relay.queue.log import RING_FILE, Found, Log
+from relay.queue.log import Found, Log
 from relay.web.access import Caller
 
 
 class Holdings:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._opened: tuple[os.stat_result, Log, Log] | None = None
+        self._opened: tuple[Log, Log] | None = None
         self._positions: OrderedDict[bytes, int] = OrderedDict()
         self._lookups = trio.CapacityLimiter(limits.WEB_LOOKUPS)
 
     def _logs(self) -> tuple[Log, Log]:
         """With the archive, and without it for other threads. Downloads keep a replaced queue open."""
-        current = (self._directory / RING_FILE).stat()
-        if not self._opened or not os.path.samestat(self._opened[0], current):
-            self._opened = current, whole_log(self._directory), Log(self._directory)
-        return self._opened[1:]
+        if not self._opened or self._opened[0].ring.is_replaced:
+            self._opened = whole_log(self._directory), Log(self._directory)
+        return self._opened
+
+    def follow_resize(self) -> None:
+        for log in self._opened or ():
+            log.ring.follow()
 
     @property
     def log(self) -> Log:

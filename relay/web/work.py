@@ -12,7 +12,7 @@ from relay.web.app import App
 from relay.web.server import Server
 
 _NICENESS = 5
-_RETRY = 2.0
+_ROUND = 1.0
 
 
 def work(worker: Worker) -> None:
@@ -27,9 +27,10 @@ async def _serve(worker: Worker) -> None:
         server = Server(app, worker.tally.report, nursery)
         problem = await _listen(worker, server, app.setup.listener, None)
         while not worker.stopping:
-            with trio.move_on_after(_RETRY if problem else float("inf")):
+            with trio.move_on_after(_ROUND):
                 await trio.lowlevel.wait_readable(worker.wakeup)
             worker.wait(None, 0)
+            app.holdings.follow_resize()
             if worker.take_reload() or problem:
                 app.setup = setup.parse(worker.table, directory)
                 problem = await _listen(worker, server, app.setup.listener, problem)

@@ -3,6 +3,7 @@
 import json
 import time
 from http.client import IncompleteRead
+from pathlib import Path
 from random import Random
 from urllib.parse import quote
 
@@ -154,3 +155,9 @@ def test_the_archive_is_served_and_an_overtaken_download_is_cut_short(sandbox):
     with pytest.raises(IncompleteRead):
         slow.read()
     assert get(site, doomed).status == 404
+
+    site.configure(queue_size="2MB")
+    wait_until(lambda: "the queue now has 2 MB" in site.log_file.read_text(), "the resize")
+    mapped = Path(f"/proc/{site.status()['workers']['web']['pid']}/maps")
+    wait_until(lambda: "queue (deleted)" not in mapped.read_text(), "the old queue's disk to be freed")
+    assert get(site, kept).body == large

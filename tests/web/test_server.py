@@ -69,8 +69,8 @@ def test_reloads_keep_downloads_and_a_stop_does_not_wait_for_them(sandbox):
         stalled.read()
 
 
-def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox):
-    hub, site = sandbox.site("hub"), web_site(sandbox, "ailing")
+def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox, hub):
+    site = web_site(sandbox, "ailing")
     site.join(hub.invite("ailing"))
     sandbox.start()
     wait_for_link(site, "hub")
@@ -80,10 +80,6 @@ def test_health_fails_while_relayd_is_frozen_and_once_it_is_revoked(sandbox):
     wait_for_web(site)
     relay("revoke", "ailing", site=hub)
     wait_until(lambda: "cannot serve" in get(site, "/healthz").text, "the check to fail again")
-
-
-def test_closed_connections_free_their_places(local):
-    assert {get(local, "/healthz").status for _ in range(limits.WEB_CONNECTIONS + 5)} == {200}
 
 
 def test_an_upgrade_to_http2_is_declined(local):
@@ -111,7 +107,7 @@ def test_nonsense_and_crowds_leave_it_serving(local):
             last = crowd.enter_context(socket.create_connection(address, timeout=5))
         wait_until(lambda: local.status()["workers"]["web"]["refusals"].get("full"), "a refusal")
         last.close()
-    wait_for_web(local)
+    wait_for_web(local)  # The crowd took every place, so closed connections have freed theirs.
     assert local.status()["workers"]["web"]["restarts"] == 0
 
 
