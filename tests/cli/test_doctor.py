@@ -12,7 +12,9 @@ import pytest
 
 from relay import Publisher
 from relay.demo.sandbox import Sandbox, wait_until
-from tests.cli.harness import relay, rows, wait_for_link
+from tests.cli import harness
+from tests.cli.harness import wait_for_link
+from tests.cli.inline import relay, rows
 from tests.conftest import checked_sandbox
 from tests.queue.test_full_disk import ON_SMALL_DISK
 
@@ -39,7 +41,7 @@ def member(network, name, want="wx.text.*", lifetime=86400, **settings):
     return site
 
 
-def faults(*arguments, **options):
+def faults(*arguments, rows=rows, **options):
     found = rows("doctor", *arguments, ok=None, **options)
     return {each["check"]: f"{each['words']} {each['fix']}" for each in found if each["level"] != "ok"}
 
@@ -58,7 +60,7 @@ def test_a_healthy_site_and_then_a_wrong_port(network):
     site = member(network, "healthy", "wx.*")
     site.start()
     wait_for_link(site, "root")
-    done = relay("doctor", "ROOT", site=site)
+    done = harness.relay("doctor", "ROOT", site=site)
     checks = [line.split()[1] for line in done.stdout.decode().splitlines() if line.startswith("  ok")]
     assert checks == ["relayd", "pass", "disk", "connection", "identity", "rights", "clock", "throughput"]
     assert (site.status()["refusals"], network.root.status()["refusals"]) == ({}, {})
@@ -95,8 +97,9 @@ def test_a_name_that_cannot_be_looked_up(network):
 
 
 def test_a_pass_near_its_expiry_and_then_expired(network):
-    site = member(network, "lapsing", lifetime=3)
-    assert "pass" in [each["kind"] for each in rows("status", site=site, ok=False)[0]["verdict"]["problems"]]
+    waning = member(network, "waning", lifetime=30)
+    assert b"expires in" in relay("status", site=waning, ok=False).stdout
+    site = member(network, "lapsing", lifetime=2)
     site.start()
     wait_until(lambda: time.time() > site.status()["networks"][0]["expires"], "the pass to expire")
     assert (
@@ -112,7 +115,7 @@ def test_a_clock_ten_minutes_off(network):
     site.start()
     for words in (
         problem(site, "clock"),
-        faults("root", site=site, env=os.environ | {"PYTHONPATH": path})["clock"],
+        faults("root", site=site, rows=harness.rows, env=os.environ | {"PYTHONPATH": path})["clock"],
     ):
         assert "The clock here is 10 min ahead of that of root" in words and "timedatectl" in words
     site.stop()

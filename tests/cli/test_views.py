@@ -13,7 +13,9 @@ from relay import Publisher, limits
 from relay.demo.sandbox import wait_until
 from relay.insight.statistics import load_statistics, save_statistics
 from relay.insight.views import read_groups, read_members, read_series, read_snapshot
-from tests.cli.harness import Running, insert, relay, rows, status, wait_for_count, wait_for_link
+from tests.cli import harness
+from tests.cli.harness import Running, insert, status, wait_for_count, wait_for_link
+from tests.cli.inline import relay, rows
 from tests.conftest import checked_sandbox
 
 NASTY = "WFUS54 \x1b[2J[bold]\n<b>é"
@@ -68,19 +70,6 @@ def test_watch_goes_on_until_ctrl_c(network):
     assert watching.stop(signal.SIGINT) == 130
 
 
-def test_the_series_and_the_map(network):
-    assert sum(point.byte_rate for point in read_series(network.origin.site)) > 0
-
-    def paths():
-        members = read_members(network.origin.site)
-        names = {each.id: each.name for each in members}
-        return {each.name: [names[source] for source in each.sources] for each in members if each.up}
-
-    wait_until(
-        lambda: paths() == {"origin": [], "middle": ["origin"], "leaf": ["middle"]}, "the paths in use"
-    )
-
-
 def test_groups_shows_what_the_network_offers_as_far_as_the_pass_may_read(network):
     linked = network.leaf.status()["peers"][0]["since"]
     found = {row["name"]: row for row in rows("groups", site=network.leaf)}
@@ -127,7 +116,7 @@ def test_trace_says_why_a_product_was_not_taken(network):
     assert len(rows("trace", "sweep", site=network.origin)) == 5
     insert(network.origin, "wx.big", "grid", bytes(5000))
     assert [row["outcome"] for row in rows("trace", "grid", site=network.origin)] == ["stored", "duplicate"]
-    relay("insert", "-g", "wx.mine", "-n", "mine", "-", site=network.leaf, ok=False)
+    harness.relay("insert", "-g", "wx.mine", "-n", "mine", "-", site=network.leaf, ok=False)
     assert "may not publish" in rows("trace", "mine", site=network.leaf)[0]["words"]
 
 
@@ -170,10 +159,24 @@ def test_statistics_and_traces_survive_stops_and_kills_and_a_quiet_group_alarms(
     assert site.status()["verdict"]["level"] == "ok"
 
 
+def test_the_series_and_the_map(network):
+    """It comes late, so that other tests run while the sites tell each other their sources."""
+    assert sum(point.byte_rate for point in read_series(network.origin.site)) > 0
+
+    def paths():
+        members = read_members(network.origin.site)
+        names = {each.id: each.name for each in members}
+        return {each.name: [names[source] for source in each.sources] for each in members if each.up}
+
+    wait_until(
+        lambda: paths() == {"origin": [], "middle": ["origin"], "leaf": ["middle"]}, "the paths in use"
+    )
+
+
 def test_exit_statuses_and_the_json_log(sandbox, tmp_path):
     site = sandbox.site("site")
-    assert relay("status", site=site, ok=False).returncode == 2
-    assert relay("status", "--site", tmp_path / "none", ok=False).returncode == 3
+    assert harness.relay("status", site=site, ok=False).returncode == 2
+    assert harness.relay("status", "--site", tmp_path / "none", ok=False).returncode == 3
     with site.log_file.open("wb") as log:
         site.process = sandbox.spawn("daemon", "--log-json", "--site", site.directory, stderr=log)
     site.wait_until_running()

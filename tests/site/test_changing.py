@@ -11,7 +11,9 @@ import pytest
 import relay as api
 from relay.demo.sandbox import wait_until
 from relay.site.credentials import load_credentials
-from tests.cli.harness import insert, relay, rows, wait_for_count, wait_for_link
+from tests.cli import harness
+from tests.cli.harness import held, insert, wait_for_count, wait_for_link
+from tests.cli.inline import relay
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def flowing(origin, receiver):
             stop.set()
             thread.join()
         assert sorted(next(products).name for _ in sent) == sorted(sent)
-    assert [row["name"] for row in rows("ls", "wx", site=receiver)].count(sent[-1]) == 1
+    assert [name for _, name, _ in held(receiver, "wx")].count(sent[-1]) == 1
 
 
 def test_the_queue_the_port_and_the_subscription_change_without_ending_a_link(sandbox, pair):
@@ -60,7 +62,7 @@ def test_the_queue_the_port_and_the_subscription_change_without_ending_a_link(sa
         site.configure(queue_size="9MB", listen=moved, want="wx,sat.*")
         wait_until(lambda: "the queue now has 9 MB" in site.log_file.read_text(), "the resize")
     assert "unlinked" not in site.log_file.read_text()
-    assert b"root 0" in relay("read", str(site.invite("reader")), "--once").stdout
+    assert b"root 0" in harness.relay("read", str(site.invite("reader")), "--once").stdout
     with pytest.raises(api.RelayError, match="Cannot listen"):
         site.configure(listen=root.address)
     assert site.status()["listen"] == moved
@@ -82,9 +84,9 @@ def test_a_renewal_reaches_its_holder_and_those_it_invited(pair):
 def test_a_reader_whose_invitation_has_expired_is_let_in_once_it_is_renewed(hub, group):
     invitation = str(hub.invite("lapsed", lifetime=0))
     insert(hub, group, "bulletin", b"text")
-    assert "expired" in relay("read", invitation, group, "--once", ok=False).said
+    assert "expired" in harness.relay("read", invitation, group, "--once", ok=False).said
     relay("renew", "lapsed", site=hub)
-    assert b"bulletin" in relay("read", invitation, group, "--once").stdout
+    assert b"bulletin" in harness.relay("read", invitation, group, "--once").stdout
 
 
 def test_keys_change_and_the_old_one_is_shut_out(pair):

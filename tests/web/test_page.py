@@ -22,15 +22,26 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def page(browser):
+@pytest.fixture(scope="module")
+def tab(browser):
+    """Tests share it, since each new one starts a process."""
     with browser.new_context() as context:
         page, faults = context.new_page(), []
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
         page.on("request", lambda request: "127.0.0.1" in request.url or faults.append(request.url))
-        yield page
+        yield page, faults
+
+
+@pytest.fixture
+def page(tab):
+    page, faults = tab
+    faults.clear()
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
+    yield page
+    page.unroute_all(behavior="ignoreErrors")
     assert not faults
 
 
