@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from relay.local.cursor import Cursor, Place
+from relay.local.bookmark import Place
+from relay.local.cursor import Cursor
 from relay.queue.entries import Entry
 from relay.queue.newest import Newest
 from relay.queue.records import Record
@@ -12,10 +13,9 @@ from relay.words import counted
 
 
 class LatestCursor(Cursor):
-    def _load(self) -> Place | None:
-        place = super()._load()
-        self._resumes = place is not None
-        return place
+    def _resumed(self, place: Place | None) -> Place | None:
+        self._has_resumed = place is not None
+        return super()._resumed(place)
 
     @cached_property
     def _snapshot(self) -> tuple[int, dict[int, list[int]]]:
@@ -31,7 +31,7 @@ class LatestCursor(Cursor):
             return False
 
         # One that resumes is owed every name that has changed meanwhile, or else word of a gap.
-        records = super()._records() if self._resumes else self._skimmed(place.position, end)
+        records = super()._records() if self._has_resumed else self._skimmed(place.position, end)
         try:
             self._pass_on(records, compare)
         finally:
