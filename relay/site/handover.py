@@ -124,4 +124,4 @@ def _fate(node: Node, parcel: Parcel) -> control.Fate:
 def chain_of(nodes: Mapping[bytes, Node], request: control.PassOf) -> tuple[bytes, ...] | None:
     network = nodes[request.network].context.network if request.network in nodes else None
     member = network.passes.get(request.id) if network else None
-    return member.chain if network and member and not network.is_revoked(member) else None
+    return network.freshest(member).chain if network and member and not network.is_revoked(member) else None

@@ -3,7 +3,8 @@
 from relay.errors import Reason
 from relay.local import control
 from relay.peer.messages import Push
-from relay.site.handover import Handover
+from relay.site.handover import Handover, chain_of
+from relay.trust.passes import read_pass
 
 
 def sealed_at(mesh, origin, names):
@@ -62,3 +63,18 @@ def test_a_seal_that_was_good_is_still_checked_for_content_and_expiry(mesh):
     for each in (handover, handover_at(far)):
         assert hand(far, each, (request, body)).reason is Reason.EXPIRED
     assert mesh.names(far) == []
+
+
+def test_a_renewal_crosses_a_gateway_though_the_origin_is_away(mesh):
+    witness = mesh.site("witness")
+    origin = mesh.site("origin", peers=["witness"], rights={"expires": witness.node.context.clock.wall + 20})
+    far = mesh.site("far")
+    mesh.run(1)
+    [(request, body)] = sealed_at(mesh, origin, "a")
+    origin.crash()
+    ticket = read_pass(origin.own.chain[:-1]).renewed(witness.key, origin.own.expires + 1000)
+    witness.tell(lambda node: node.standing.renew([ticket.chain]))
+    mesh.run(30)
+    network = origin.own.network
+    request.chain = list(chain_of({network: witness.node}, control.PassOf(network, origin.own.id)))
+    assert hand(far, handover_at(far), (request, body)).stored

@@ -43,13 +43,17 @@ class Backlog:
         self._open: dict[Shipment, _Open] = {}
         self._undrafted: deque[Shipment] = deque()
         self._seal_bytes = self._records = 0
-        name = f"nntp.{peer.name}" if len(peer.name) < 50 else f"nntp.{peer.name[:40]}.{_digest(peer.name)}"
+        short = (
+            peer.name
+            if len(peer.name) < 50
+            else f"{peer.name[:40]}.{short_hash(peer.name.encode()).hex()[:16]}"
+        )
         since = time.time() - limits.NEWCOMER_BACKLOG
         self.cursor = Cursor(
             worker.site,
             parse_subscription(peer.send.text),
             since,
-            name=name,
+            name=f"nntp.{short}",
             with_bodies=False,
             on_gap=lambda detail, count: self._report(Reason.GAP, f"feeding {peer.name}: {detail}", count),
             on_unsaved=lambda error: self._report(
@@ -159,7 +163,3 @@ class Backlog:
 
     def close(self) -> None:
         self.cursor.close()
-
-
-def _digest(name: str) -> str:
-    return short_hash(name.encode()).hex()[:16]

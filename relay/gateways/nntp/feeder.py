@@ -1,6 +1,5 @@
 """Feeding one peer: dialling it again and again, and driving the protocol over each connection."""
 
-import os
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from relay.gateways.nntp.backlog import Backlog
 from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.outgoing import Draft
 from relay.gateways.nntp.setup import Peer
-from relay.gateways.nntp.standing import Standing
+from relay.gateways.nntp.standing import Standing, cause_of
 from relay.reports import log
 from relay.subscriptions.patterns import Patterns
 
@@ -59,7 +58,7 @@ class Feeder:
         except trio.TooSlowError:
             return "down", "it does not answer"
         except OSError as error:
-            return "down", _cause(error)
+            return "down", cause_of(error)
 
     async def _converse(self, stream: trio.SocketStream) -> tuple[str, str]:
         offering = Offering[Draft](self.backlog.peer, self._settle)
@@ -126,13 +125,3 @@ class Feeder:
                 await trio.sleep_forever()
             else:
                 await trio.lowlevel.wait_readable(descriptor)
-
-
-def _cause(error: OSError) -> str:
-    """trio wraps the failure of each address that it tried."""
-    cause = error.__cause__ or error
-    first = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
-    number = first.errno if isinstance(first, OSError) else None
-    return (
-        os.strerror(number) if number and number > 0 else getattr(first, "strerror", None) or str(first)
-    ).lower()

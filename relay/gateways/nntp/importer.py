@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from relay import limits
 from relay.codec.bundle import Bundle
 from relay.codec.records import pack, unpack
 from relay.errors import Reason, Refusal
@@ -22,6 +23,9 @@ from relay.local import control
 from relay.local.directory import Site
 from relay.reports import Report
 
+_OF_THE_SEAL = {Reason.NO_RIGHT, Reason.REVOKED, Reason.TOO_OLD}
+"""Refusals that no forger can bring on a real seal, so that they hold for the rest of its bundle."""
+
 
 class _Opened(NamedTuple):
     label: Label
@@ -36,6 +40,7 @@ class Importer:
         self._report = report
         self._adopter = Adopter(site)
         self._delivery: Delivery | None = None
+        self._barred: dict[bytes, Refusal] = {}
 
     @property
     def is_full(self) -> bool:
@@ -145,11 +150,18 @@ class Importer:
         for (each, gathering), verdict in zip(candidates, verdicts, strict=True):
             if verdict:
                 refused[each.letter.packed] = verdict
+                self._bar(gathering.tag, verdict)
             elif delivery.open.get(gathering.tag) is gathering:
                 self._staging.keep_seal(
                     gathering.tag, pack(gathering.sealing), gathering.stamps, each.article.path
                 )
         return refused
+
+    def _bar(self, tag: bytes, refusal: Refusal) -> None:
+        if len(self._barred) >= limits.NNTP_OPEN_BUNDLES:
+            self._barred.clear()
+        if refusal.reason in _OF_THE_SEAL:
+            self._barred[tag] = refusal
 
     def _begin(self, delivery: Delivery, gatherings: Sequence[Gathering]) -> list[Refusal | None]:
         replies = delivery.ask((each.request([], None), b"") for each in gatherings)
@@ -183,6 +195,8 @@ class Importer:
                 return refusal
             if staging.is_settled(label.tag):
                 return None
+            if not resumed and label.tag in self._barred:
+                return self._barred[label.tag]
         try:
             if gathering := delivery.open.get(label.tag):
                 letters.check_against_seal(label, gathering.bundle)

@@ -33,13 +33,11 @@ class Listener:
     def __init__(
         self, setup: Setup, importer: Importer, history: History, library: Library, report: Report
     ) -> None:
-        self.setup, self.importer, self.history, self.library, self.report = (
-            setup,
-            importer,
-            history,
-            library,
-            report,
-        )
+        self.setup = setup
+        self.importer = importer
+        self.history = history
+        self.library = library
+        self.report = report
         self.connections: set[_Connection] = set()
         self._standings: dict[str, Standing] = {}
         self._resolved: dict[str, list[Origin]] = {}

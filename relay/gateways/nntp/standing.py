@@ -1,5 +1,6 @@
 """How one peer is doing in one direction, as `relay status` shows it."""
 
+import os
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -28,3 +29,18 @@ class Standing:
 
     def row(self, peer: Peer) -> dict[str, Any]:
         return {"name": peer.name, "address": format_address(*peer.address)} | asdict(self)
+
+
+def cause_of(error: OSError) -> str:
+    """Without the addresses that trio and the socket module add."""
+    inner = innermost(error.__cause__ or error)
+    error = inner if isinstance(inner, OSError) else error
+    return (
+        os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+    ).lower()
+
+
+def innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,6 +1,5 @@
 """The gateway's process: a feeder for each peer that is sent to, and the listener."""
 
-import os
 import re
 import socket
 import sqlite3
@@ -21,6 +20,7 @@ from relay.gateways.nntp.listener import Listener
 from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
+from relay.gateways.nntp.standing import cause_of, innermost
 from relay.local.worker import Worker
 from relay.reports import log
 from relay.words import format_address
@@ -32,9 +32,7 @@ def work(worker: Worker) -> None:
     try:
         trio.run(_run, worker)
     except* (RelayError, OSError, sqlite3.DatabaseError) as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = innermost(errors)
         if isinstance(error, sqlite3.DatabaseError):
             folder = worker.site.directory / "nntp"
             error = RelayError(f"Cannot use the files in {folder}: {error}. Check that disk.")
@@ -121,13 +119,8 @@ class _Gateway:
         self._problem = None
 
     def _note_unbound(self, address: tuple[str, int], error: OSError) -> None:
-        why = (
-            os.strerror(error.errno).lower()
-            if error.errno and error.errno > 0
-            else "there is no such address"
-        )
         problem = {
-            "cause": f"Cannot listen on {format_address(*address)}: {why}.",
+            "cause": f"Cannot listen on {format_address(*address)}: {cause_of(error)}.",
             "fix": "Change `listen` under [nntp]. Ports below 1024 need root.",
         }
         if problem != self._problem:

@@ -87,13 +87,14 @@ def test_strangers_and_revoked_origins_are_refused(pair):
     guest.start()
     [stranger] = publish(guest, "guest.own", {"a": b""})
     guest.join(pair.far.invite("guest", publish="guest.*", may_export=True), peers=[])
-    before, after = publish(guest, "guest.x", {"before": b""}, {"after": b""})
+    before, after, rest = publish(guest, "guest.x", {"before": b""}, {"after": b"", "rest": b""})
     with talking(pair.port) as client:
         assert "(stranger)" in client.ihave(stranger)
         assert client.take(before) == 239
         arrived(pair.far, "guest.x", 1)
         relay("revoke", "guest", site=pair.far)
         assert "(revoked)" in client.ihave(after)
+        assert "(revoked)" in client.ihave(rest)
     guest.stop()
 
 
