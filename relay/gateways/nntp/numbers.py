@@ -73,6 +73,7 @@ class Numbers:
             with_bodies=False,
             sync=self._write,
             first_position=self._ring.tail,
+            on_gap=lambda *_: None,  # What has left the queue needs no number.
         )
 
     def catch_up(self) -> bool:

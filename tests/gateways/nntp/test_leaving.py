@@ -53,7 +53,7 @@ class Peer:
 
 
 def test_the_cursor_moves_only_on_answers_and_numbers_last(sandbox):
-    site, address = sandbox.site("site", queue_size="4MB"), sandbox.free_address()
+    site, address = sandbox.site("site", queue_size="4MB", spool_size="4MB"), sandbox.free_address()
     table = {"listen": sandbox.free_address(), "read": "wx.*", "peers": [{"address": address, "send": "*"}]}
     port = socket.create_server(parse_address(address))
     port.settimeout(20)
@@ -90,6 +90,14 @@ def test_the_cursor_moves_only_on_answers_and_numbers_last(sandbox):
         assert reader.say(b"STAT " + ids[0]).startswith("430")
         publish(site, "wx.a", {"5": b""})
         assert reader.say("GROUP wx.a") == "211 1 5 5 wx.a"
+    with Publisher(site.directory) as publisher:
+        for number in range(60):
+            publisher.send("wx.c", str(number), bytes(200_000))
+    with socket.create_server(parse_address(address)) as port:
+        port.settimeout(20)
+        site.configure(nntp=table)
+        with closing(Peer(port)):
+            refusal(site, "gap", "feeding 127.0.0.1")
     site.stop(signal.SIGTERM)
 
     with closing(sqlite3.connect(site.directory / "nntp/numbers.db")) as database, database:
