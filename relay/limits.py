@@ -113,6 +113,24 @@ PRESENCE_SPACING = 5.0
 PRESENCE_INTERVAL = 60.0
 PRESENCES_PER_SECOND = 1.0  # Of the whole network: the interval grows with the number of sites.
 
+# Pools
+POOL_MEMBERS = 32
+POOL_BEAT = 0.5
+POOL_SILENCE = 2.0  # Then a member counts as dead. So does one whose link has ended for POOL_RELINK_WAIT.
+POOL_RELINK_WAIT = 0.5
+POOL_WORKER_SILENCE = 10.0  # A leader whose rules are stuck for this long loses the lead.
+POOL_HANDOVER_WAIT = 5.0  # How long a leader has for its waiting jobs, before the next one begins.
+POOL_RANGES = 100_000  # Of finished numbers, in one stream.
+POOL_PAGE_BOUNDS = 4_000
+POOL_UNSETTLED_PRODUCTS = 100_000
+POOL_IMBALANCE = 2  # A member with this many more downstreams, and a tenth more, turns new readers away.
+POOL_REDIALS = 5  # Of a balancer's address, before it counts as down.
+POOL_DRAIN_NOTICE = 2.0
+POOL_DRAIN_STEP = 0.1
+POOL_DRAIN_LINKS = 10  # Moved at each step.
+BACKUP_FILES = 100_000
+BACKUP_CURSOR_WAIT = 3.0
+
 # Rules
 RULE_FILE_BYTES = 16 * MIB
 RULE_SET_MEMORY = 64 * MIB

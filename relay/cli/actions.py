@@ -4,7 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +27,17 @@ _reader_option = click.option(
 )
 
 
+def worth_showing(engines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [each for each in engines if each["rule_count"]] or engines[:1]
+
+
 def status_lines(status: dict[str, Any], *, every_rule: bool = False) -> Iterator[str]:
+    part = {None: "", True: " as the leader", False: " for the leader, not running here"}[
+        status.get("leading")
+    ]
     yield (
-        f"Actions: {counted(status['rule_count'], 'rule')}, {counted(status['products'], 'product')} seen, "
+        f"Actions{part}: {counted(status['rule_count'], 'rule')}, "
+        f"{counted(status['products'], 'product')} seen, "
         f"{status['waiting']:,} waiting, lag {format_duration(status['lag'])}."
     )
     yield from (f"  {error}" for error in status["errors"])
@@ -60,17 +68,20 @@ def _progress(rule: dict[str, Any]) -> str:
     )
 
 
-def _backlog(reader: Path | None) -> "closing[Backlog]":
+@contextmanager
+def _backlogs(reader: Path | None) -> "Iterator[dict[str, Backlog]]":
+    """By the name of the worker."""
     from relay.local.directory import Site
     from relay.pqact.backlog import BACKLOG_FILE, Backlog
-    from relay.pqact.setup import STATE_NAME
+    from relay.pqact.setup import LEADER_NAME, STATE_NAME
     from relay.reader.folder import STATE_DIRECTORY
 
-    state = (reader / STATE_DIRECTORY if reader else Site.existing().directory) / STATE_NAME
-    if not (state / BACKLOG_FILE).exists():
+    home = reader / STATE_DIRECTORY if reader else Site.existing().directory
+    if not (names := [name for name in (STATE_NAME, LEADER_NAME) if (home / name / BACKLOG_FILE).exists()]):
         fix = "Give the directory that holds .relay" if reader else "Add an [actions] table to relay.toml"
-        raise RelayError(f"No rules have run in {reader or state.parent}. {fix}.")
-    return closing(Backlog(state))
+        raise RelayError(f"No rules have run in {reader or home}. {fix}.")
+    with ExitStack() as stack:
+        yield {name: stack.enter_context(closing(Backlog(home / name))) for name in names}
 
 
 @click.command()
@@ -87,18 +98,24 @@ def status(reader: Path | None, as_json: bool) -> None:
     from relay.local import control
     from relay.local.directory import Site
     from relay.pqact.backlog import STATUS_NOTE
+    from relay.pqact.setup import LEADER_NAME
 
     answer = None if reader else control.ask(Site.existing(), control.Status())
-    snapshot = answer.result["workers"].get("actions", {}) if answer else {}
-    if "rules" not in snapshot:
-        with _backlog(reader) as backlog:
-            snapshot = backlog.recall(STATUS_NOTE)
-    if not snapshot:
+    if not (
+        engines := [each for each in (answer.result["workers"] if answer else {}).values() if "rules" in each]
+    ):
+        with _backlogs(reader) as backlogs:
+            saved = {name: backlog.recall(STATUS_NOTE) for name, backlog in backlogs.items()}
+        engines = [
+            each | ({"leading": False} if name == LEADER_NAME else {}) for name, each in saved.items() if each
+        ]
+    if not engines:
         raise RelayError("The rules have not started yet. See the log for why.")
-    if as_json:
-        print_json(snapshot)
-    else:
-        click.echo("\n".join(map(printable, status_lines(snapshot, every_rule=True))))
+    for snapshot in worth_showing(engines):
+        if as_json:
+            print_json(snapshot)
+        else:
+            click.echo("\n".join(map(printable, status_lines(snapshot, every_rule=True))))
 
 
 @click.command()
@@ -112,8 +129,8 @@ def failures(reader: Path | None, as_json: bool) -> None:
     Example:
       relay pqact failures
     """
-    with _backlog(reader) as backlog:
-        if not _print_failures(backlog, as_json):
+    with _backlogs(reader) as backlogs:
+        if not sum(_print_failures(backlog, as_json) for backlog in backlogs.values()):
             say("There are no failures.")
 
 
@@ -145,11 +162,12 @@ def retry(numbers: tuple[int, ...], forget: bool, reader: Path | None) -> None:
       relay pqact retry
       relay pqact retry 17 18 --forget
     """
-    with _backlog(reader) as backlog:
-        count = backlog.settle_failures(numbers, retry=not forget)
+    with _backlogs(reader) as backlogs:
+        count = sum(backlog.settle_failures(numbers, retry=not forget) for backlog in backlogs.values())
         if count < len(set(numbers)):
             raise RelayError("Not all of those are failures. Take the numbers from `relay pqact failures`.")
-        backlog.commit()
+        for backlog in backlogs.values():
+            backlog.commit()
     outcome = "forgotten" if forget else "will be tried again, as soon as the rules are running"
     say(f"{counted(count, 'failure')} {outcome}.")
 

@@ -88,8 +88,9 @@ def invite(
 @click.argument("invitation")
 @click.option("--want", metavar="PATTERNS", help="What to take. Default: all that the invitation allows.")
 @click.option("--since", type=TIME, help="How far back to start, like 10m or all. Default: 1h.")
+@click.option("--shadow", is_flag=True, help="Make this a site for testing, which can send nothing back.")
 @site_option
-def join(invitation: str, want: str | None, since: float | None) -> None:
+def join(invitation: str, want: str | None, since: float | None, shadow: bool) -> None:
     """Join a network, with an invitation or a file that holds one.
 
     If there is no site yet, one is made with the defaults.
@@ -104,7 +105,7 @@ def join(invitation: str, want: str | None, since: float | None) -> None:
     if not site.config_file.exists():
         setup.create_site(site, loaded.ticket.name)
     first_network = len(load_credentials(site).passes) == 1
-    member = setup.join(site, loaded, want, since)
+    member = setup.join(site, loaded, want, since, shadow=shadow)
     start = "" if control.reload(site) else " Start relayd to connect."
     say(f"Joined {member.network_name} as {member.name}, until {format_time(member.expires)}.{start}")
     if first_network and Log(site.directory).ring.ordinal:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from relay import limits
-from relay.cli.actions import status_lines
+from relay.cli.actions import status_lines, worth_showing
 from relay.cli.common import json_option, say, site_option
 from relay.cli.display import (
     NOTHING,
@@ -24,7 +24,7 @@ from relay.cli.display import (
     wrapped,
 )
 from relay.cli.monitoring import errors_are_unknown, exit_with, snapshot_of
-from relay.insight.snapshot import Group, Latency, Peer, Snapshot
+from relay.insight.snapshot import Group, Latency, Peer, PoolMember, Snapshot
 from relay.local import control
 from relay.local.directory import Site
 from relay.words import counted, format_size, format_time, listed, printable
@@ -73,7 +73,7 @@ def _redraw(lines: list[str]) -> None:
 
 
 def _lines(snapshot: Snapshot) -> Iterator[str]:
-    for part in (_verdict, _facts, _peers, _groups, _actions, _losses):
+    for part in (_verdict, _facts, _pool, _peers, _groups, _actions, _losses):
         if lines := list(part(snapshot)):
             yield from [""] * (part is not _verdict) + lines
 
@@ -99,7 +99,7 @@ def _described(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     state = (
         f"running {where} for {span(snapshot.time - snapshot.started)}" if snapshot.started else "not running"
     )
-    yield "Site", f"{snapshot.name}, {state}"
+    yield "Site", f"{snapshot.name}, {'a shadow, ' * snapshot.shadow}{state}"
     for network in snapshot.networks:
         parts = [f"{counted(network.sites_up, 'site')} up"] * snapshot.running
         parts += [f"{listed(network.sites_down)} down"] * bool(network.sites_down)
@@ -124,6 +124,21 @@ def _described(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
             "Services",
             ", ".join(name + " (down)" * (not each["pid"]) for name, each in snapshot.workers.items()),
         )
+
+
+def _pool(snapshot: Snapshot) -> Iterator[str]:
+    def row(member: PoolMember) -> list[Cell]:
+        return [
+            member.name or NOTHING,
+            member.address or "this site",
+            Toned(member.state, "ok" if member.state == "up" else "warning"),
+            "leader" if member.leading else "standby" if member.able else NOTHING,
+            *(NOTHING if count is None else f"{count:,}" for count in (member.rank, member.downstreams)),
+        ]
+
+    if snapshot.pool:
+        headings = "Pool member", "Address", "State", "Rules", ">Rank", ">Downstreams"
+        yield from table(headings, map(row, snapshot.pool.members))
 
 
 def _peers(snapshot: Snapshot) -> Iterator[str]:
@@ -179,7 +194,7 @@ def _percentiles(latency: Latency | None) -> list[str]:
 
 
 def _actions(snapshot: Snapshot) -> Iterator[str]:
-    if "rules" in (actions := snapshot.workers.get("actions", {})):
+    for actions in worth_showing(snapshot.engines):
         yield from map(printable, status_lines(actions | {"last_unmatched": actions["last_unmatched"][-3:]}))
 
 

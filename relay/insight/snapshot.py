@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from relay.words import counted, listed
+
 Level = Literal["ok", "warning", "critical", "unknown"]
 LEVELS: tuple[Level, ...] = ("ok", "warning", "critical", "unknown")
 """A level's index is its exit code, as in Nagios."""
@@ -164,6 +166,41 @@ class LastRefusal(Struct):
     detail: str
 
 
+class PoolMember(Struct, kw_only=True):
+    name: str | None
+    address: str
+    state: str
+    """up, draining, down, or silent if it is linked and sends no heartbeats."""
+    is_self: bool = False
+    rank: int | None = None
+    leading: bool = False
+    able: bool = False
+    """It could run the leader's rules now."""
+    downstreams: int | None = None
+
+
+class Pool(Struct):
+    members: list[PoolMember]
+    """This site comes first."""
+
+
+class Drain(Struct):
+    """What a site that is being drained still has."""
+
+    downstreams: int
+    owed_groups: int
+    leading: bool
+
+    @property
+    def remainder(self) -> str:
+        parts = [f"it has {counted(self.downstreams, 'downstream')}"] * bool(self.downstreams)
+        parts += [f"no peer has confirmed its products in {counted(self.owed_groups, 'group')}"] * bool(
+            self.owed_groups
+        )
+        parts += ["it runs the leader's rules"] * self.leading
+        return listed(parts) if parts else ""
+
+
 class Snapshot(Struct, kw_only=True):
     """Cheap enough to take every second."""
 
@@ -191,6 +228,14 @@ class Snapshot(Struct, kw_only=True):
     last_refusals: dict[str, LastRefusal] = {}
     workers: dict[str, dict[str, Any]] = {}
     """Each has `pid`, `restarts`, `problem`, and what it publishes. For `actions`, see `pqact/scores.py`."""
+    pool: Pool | None = None
+    drain: Drain | None = None
+    shadow: bool = False
+
+    @property
+    def engines(self) -> list[dict[str, Any]]:
+        """The workers that run rules. That of a pool's leader also has `leading` and `unfinished_since`."""
+        return [worker for worker in self.workers.values() if "rules" in worker]
 
 
 class Member(Struct, kw_only=True):

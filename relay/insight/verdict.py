@@ -27,6 +27,8 @@ _HEADLINES = {
     "loss": "products were missed or refused",
     "worker": "a service is in trouble",
     "action": "an action is in trouble",
+    "pool": "the pool needs attention",
+    "drain": "the site is out of service",
 }
 _LOSSES: dict[Reason, tuple[Level, str, str]] = {
     Reason.DISK: ("critical", "disk", "Free some space, or see to the disk. relayd carries on by itself."),
@@ -41,7 +43,7 @@ SET_THE_CLOCK = "Turn on time synchronisation{}, as with `timedatectl set-ntp tr
 
 def judge(snapshot: Snapshot, *known: Problem) -> Verdict:
     problems = list(known)
-    for check in (_passes, _links, _clocks, _subscriptions, _storage, _losses, _silences, _workers):
+    for check in (_passes, _links, _clocks, _subscriptions, _storage, _losses, _silences, _workers, _pool):
         problems += check(snapshot)
     problems.sort(key=lambda problem: -LEVELS.index(problem.level))
     if not problems:
@@ -198,15 +200,43 @@ def _workers(snapshot: Snapshot) -> Iterator[Problem]:
             continue
         for problem in worker.get("problems", ()):
             yield Problem("warning", "worker", problem["cause"], problem["fix"])
-        if name == "actions" and "rules" in worker:
+        if "rules" in worker:
             yield from _actions(worker)
+
+
+def _pool(snapshot: Snapshot) -> Iterator[Problem]:
+    if snapshot.drain:
+        cause = f"It is being drained: {snapshot.drain.remainder or 'nothing is left'}."
+        yield Problem("warning", "drain", cause, "Restart relayd, or run `relay drain --undo`.")
+    members = snapshot.pool.members if snapshot.pool else []
+    for member in members:
+        label = (
+            f"The member {member.name} ({member.address})" if member.name else f"The member {member.address}"
+        )
+        if member.state == "down":
+            fix = f"Start it, or take it out of `members`. See `relay doctor {member.address}`."
+            yield Problem("warning", "pool", f"{label} is down.", fix)
+        elif member.state == "silent":
+            fix = (
+                "Unless it is frozen, its [pool] table does not list this site. Give all the same `members`."
+            )
+            yield Problem("warning", "pool", f"{label} sends no heartbeats.", fix)
+    for engine in snapshot.engines if members else ():
+        if (
+            age := snapshot.time - (engine.get("unfinished_since") or snapshot.time)
+        ) > limits.ALARM_ACTION_LAG:
+            cause = (
+                f"No leader has finished a product that came {format_duration(age)} ago, so it is kept here."
+            )
+            fix = "See `relay pqact status` at the leader. Give every member the same `want` and rules."
+            yield Problem("warning", "pool", cause, fix)
 
 
 def _actions(status: dict[str, Any]) -> Iterator[Problem]:
     for error in status["errors"]:
         yield Problem("warning", "action", error, "Correct it, and run `relay check` and `relay reload`.")
     for rule in status["rules"]:
-        if rule["problem"] or rule["waiting"]:
+        if (rule["problem"] or rule["waiting"]) and status.get("leading", True):
             yield from _rule(rule)
     if status["failed"]:
         cause = f"{counted(status['failed'], 'action')} failed every try."

@@ -109,6 +109,22 @@ class Reload(Record, tag="reload"):
     pass
 
 
+class Drain(Record, tag="drain"):
+    undo: bool
+
+
+class Checkpoint(Record, tag="checkpoint"):
+    """Bring the state on disk up to date. The answer is the position that it then describes."""
+
+
+class Duty(Record, tag="duty-1"):
+    """From the worker for a pool's rules. The answer is what others have finished, and whether to lead."""
+
+    finished: list[tuple[bytes, list[int]]]
+    is_acting: bool
+    has_more: bool
+
+
 class Done(Record, tag="done"):
     result: Any = None
 
@@ -117,7 +133,8 @@ class Failed(Record, tag="failed"):
     message: str
 
 
-Request = Publish | Upload | Sealed | SealedChunk | PassOf | Follow | Fetch | Status | View | Reload
+Command = Fetch | Status | View | Reload | Drain | Checkpoint
+Request = Publish | Upload | Sealed | SealedChunk | PassOf | Follow | Duty | Command
 Reply = Published | Fate | Refused | Done | Failed
 
 
@@ -168,6 +185,13 @@ class Client:
             self._replies.extend(_unpack_reply(head) for head, _ in self._reader.filled(count))
         return self._replies.popleft()
 
+    def ask(self, request: Request) -> Done:
+        self.send(request)
+        if isinstance(reply := self.receive(), Failed):
+            raise RelayError(reply.message)
+        assert isinstance(reply, Done)
+        return reply
+
     def close(self) -> None:
         self.socket.close()
 
@@ -182,14 +206,9 @@ def ask(site: Site, request: Request, timeout: float | None = limits.WRITER_WAIT
         return None
     with closing(Client(connection, timeout)) as client:
         try:
-            client.send(request)
-            reply = client.receive()
+            return client.ask(request)
         except ConnectionError:
             return None
-    if isinstance(reply, Failed):
-        raise RelayError(reply.message)
-    assert isinstance(reply, Done)
-    return reply
 
 
 def reload(site: Site) -> bool:

@@ -59,7 +59,8 @@ class Worker:
         """A descriptor that becomes readable on a reload or a stop. `take_reload` clears it."""
         self.tally = Tally()
         """Refusals and drops that are reported to this reach the log, the status and the metrics."""
-        self._position = position
+        self.position = position
+        """Where in the queue its very first run begins."""
         self._lines = channel.makefile("rb", buffering=0)
         self._orders = Orders(*json.loads(self._lines.readline()))
         self._channel = channel
@@ -88,7 +89,7 @@ class Worker:
             0.0,
             name=name,
             sync=sync,
-            first_position=self._position,
+            first_position=self.position,
             **options,
         )
 

@@ -33,6 +33,11 @@ class Settings:
     rate_caps: Mapping[str, int] = field(default_factory=dict)
     latest: bool = False
     """Whether to begin with only the newest product of each name."""
+    pool: tuple[str, ...] = ()
+    """The addresses of the members of its pool, which may include its own."""
+    rank: int = 0
+    shadow: bool = False
+    """It stores as a site does, and is a reader to its peers."""
 
 
 @dataclass
@@ -48,6 +53,7 @@ class Context:
     """The open links, by site id."""
     names: dict[bytes, str] = field(default_factory=dict)
     """Sites' names, by stamp."""
+    draining: bool = False
 
     def terms(self, group: str) -> Terms | None:
         """How this node wants a group, if it does and may."""

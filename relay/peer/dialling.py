@@ -50,6 +50,24 @@ class Dialler:
         self.directory = Directory(context, is_site=is_site, on_change=self.replan_soon)
         self._book = AddressBook(context, self.directory, self._alarm)
         self.targets = self._book.targets
+        self.refer = self._book.refer
+
+    @property
+    def mate_addresses(self) -> list[str]:
+        """Those of the pool's other members."""
+        own, book = self._context.network.own.site, self._book
+        listed = self._context.settings.pool
+        return [each for each in listed if not book.is_own_pool(each) and self.targets[each].site != own]
+
+    @property
+    def mates(self) -> set[bytes]:
+        """Whoever has answered at those addresses. No site is a member on its own word."""
+        return {site for address in self.mate_addresses if (site := self.targets[address].site)}
+
+    def look_for_mates(self) -> None:
+        for address in self.mate_addresses:
+            self.targets[address].retry_at = -math.inf
+        self.replan_soon()
 
     @property
     def is_settled(self) -> bool:
@@ -104,9 +122,9 @@ class Dialler:
     def _plan(self) -> None:
         settings = self._context.settings
         self._stale, self._planned_at = False, self._clock.now
-        wanted = list(settings.pinned)
+        wanted = list(self._book.pinned)
         if not settings.discover or self._choose():
-            wanted += settings.seeds
+            wanted += self._book.seeds
         if settings.discover:
             wanted += self._chosen.values()
         for address in wanted:
@@ -114,6 +132,8 @@ class Dialler:
         self._release_surplus(wanted)
 
     def _dial(self, address: str) -> None:
+        if self._book.is_own_pool(address):
+            return
         target = self.targets[address]
         sites = [target.site, *(site for site, chosen in self._chosen.items() if chosen == address)]
         if target.dialling or any(
@@ -128,12 +148,11 @@ class Dialler:
 
     def _choose(self) -> bool:
         """Bring the chosen sources up to strength. Say whether the invitation's addresses are needed."""
-        links, settings = self._context.links, self._context.settings
-        untried_seed = any(not self.targets.get(seed, Target()).failures for seed in settings.seeds)
-        if not self._is_site and untried_seed and not links:
+        links, seeds = self._context.links, self._book.seeds
+        if not self._is_site and not links and any(map(self._book.is_worth_trying, seeds)):
             return True
         # A site's way in is only a candidate like any other, or the root would feed everyone. A reader stays.
-        given = settings.pinned if self._is_site else self._book.given
+        given = self._book.pinned if self._is_site else self._book.given
         steady = {site for site, link in links.items() if not link.dialled or link.address in given}
         if not self._probing:
             self._supplied = self._pick(steady)
@@ -141,7 +160,7 @@ class Dialler:
             self._search()
         anchored = any(self._is_senior(site) for site in steady | (self._chosen.keys() & links.keys()))
         settling = self._probing or not self._chosen.keys() <= links.keys()
-        on_the_way_in = settling and any(link.address in settings.seeds for link in links.values())
+        on_the_way_in = settling and any(link.address in seeds for link in links.values())
         return not (self._is_site and self._supplied and anchored) or bool(on_the_way_in)
 
     def _pick(self, steady: set[bytes]) -> bool:

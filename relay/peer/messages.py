@@ -225,6 +225,31 @@ class Renewed(Message, tag=40):
     chains: Annotated[list[Chain], _Items]
 
 
+class Beat(Message, tag=41):
+    """Between the members of a pool."""
+
+    rank: Annotated[int, Meta(ge=-(2**31), le=2**31)]
+    able: bool
+    """It could run the leader's rules now."""
+    caught_up: bool
+    """With the leader. Until then it would hold up the newest products, so the leader does not make way."""
+    leading: bool
+    draining: bool
+    downstreams: Number
+    briefed: bool
+    """All that it knows to be finished has been sent on this link."""
+
+
+class Finished(Message, tag=42):
+    rows: Annotated[list[tuple[Id, Bounds]], _Items]
+
+
+class Referral(Message, tag=43):
+    """Before a Bye: where another member of the pool would take the dialler."""
+
+    address: Annotated[str, Meta(max_length=300)]
+
+
 class Visit(Proof, tag=50):
     """In place of a Proof, from a member that only wants to look."""
 
@@ -285,8 +310,8 @@ EXPECTED: dict[State, set[type[Message]]] = {
     State.ACCEPTED: {Bye, Hello},
     State.WELCOMED: {Bye, Proof, Visit},
     State.DIALLED: {Bye, Welcome},
-    State.PROVED: {Bye, Accept, Presences, Revoked},
-    State.WITH_SITE: _ABOUT_THE_LINK | _ASKING | _SERVING | {Presences},
+    State.PROVED: {Bye, Accept, Presences, Revoked, Referral},
+    State.WITH_SITE: _ABOUT_THE_LINK | _ASKING | _SERVING | {Presences, Beat, Finished, Referral},
     State.WITH_READER: _ABOUT_THE_LINK | _ASKING,
     State.VISITED: {Bye, Ping, Roster, Browse, GetFiller},
     State.VISITING: {Bye, Welcome, Revoked, Admitted, Pong, Presences, Listing, Filler},

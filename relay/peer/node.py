@@ -7,12 +7,14 @@ from typing import Any
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.peer import messages
+from relay.peer.balancing import Balancer
 from relay.peer.context import Context, Settings, disk_refusal
 from relay.peer.dialling import Dial, Dialler
 from relay.peer.fetching import Fetcher
 from relay.peer.handshake import Handshake
 from relay.peer.link import Link
 from relay.peer.messages import Frame, State
+from relay.peer.pool import Pool
 from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
 from relay.peer.standing import Standing
@@ -31,11 +33,13 @@ class Node:
         self.sender = Sender(context, context.sink) if isinstance(context.sink, Store) else None
         self.receiver = Receiver(context, self.sender)
         self.fetcher = Fetcher(context, self.sender, self.receiver.assembler)
-        is_site = self.sender is not None
+        is_site = self._serves = self.sender is not None and not context.settings.shadow
         release = partial(self.close, refusal=Refusal(Reason.LEAVING, "the link is no longer needed"))
         self.dialler = Dialler(context, is_site=is_site, request=request, release=release)
         self.directory = self.dialler.directory
         self.standing = Standing(context, self.sender, self.directory, self.close)
+        self.pool = Pool(context, self.dialler, self._is_caught_up)
+        self.balancer = Balancer(context, self.pool, self.dialler, self.close)
         self._stopped = False
         self._handshake = Handshake(context, is_site=is_site)
         self._handlers: dict[type[messages.Message], Callable[[Link, Any], None]] = {
@@ -55,6 +59,9 @@ class Node:
             messages.Fetch: self.fetcher.on_fetch,
             messages.Roster: self.directory.on_roster,
             messages.Presences: self.directory.on_presences,
+            messages.Beat: self.pool.on_beat,
+            messages.Finished: self.pool.on_finished,
+            messages.Referral: lambda link, message: self.dialler.refer(link.address, message.address),
         }
         self._source_handlers: dict[type[messages.Message], Callable[[Any, Any], None]] = {
             messages.Have: self.receiver.on_have,
@@ -71,8 +78,16 @@ class Node:
 
     def dialled(self, address: str, certificate_key: bytes) -> Link:
         link = self._new_link(address, dialled=True)
-        self._handshake.begin(link, certificate_key)
+        own = self.context.network.own
+        if certificate_key == own.key and address in self.context.settings.pool:
+            link.site = own.site
+            self.lost(link, "it is this site")
+        else:
+            self._handshake.begin(link, certificate_key)
         return link
+
+    def _is_caught_up(self, link: Link) -> bool:
+        return link in self.receiver.sources and self.receiver.sources[link].caught_up
 
     def accepted(self, address: str) -> Link:
         return self._new_link(address, dialled=False)
@@ -120,7 +135,9 @@ class Node:
 
     def _on_proof(self, link: Link, message: messages.Proof) -> None:
         self._handshake.check_proof(link, message)
-        if self.directory.load == 1 and link.peer.site not in self.context.links:
+        self.balancer.admit(link, is_site=message.is_site)
+        is_known = link.peer.site in self.context.links or link.peer.site in self.dialler.mates
+        if self.directory.load == 1 and not (is_known or self.context.draining):
             others = self.dialler.alternatives(link.peer, is_site=message.is_site)
             # A site that has nowhere else to go is let in, lest the network split.
             if others or not message.is_site:
@@ -150,7 +167,7 @@ class Node:
         self.standing.greet(link)
         link.send(messages.Ping(context.clock.now))
         self.directory.greet(link)
-        if self.sender:
+        if self.sender and self._serves:
             self.sender.add(link)
         if link.is_site:
             link.grant_credit()
@@ -159,13 +176,14 @@ class Node:
             link.send(messages.Subscribe(context.settings.subscription.text, None, 0.0, 0))
         self.directory.check_load()
         self.dialler.opened(link)
+        self.pool.opened(link)
 
     def _on_subscribe(self, link: Link, message: messages.Subscribe) -> None:
         try:
             link.subscription = parse_subscription(message.text)
         except RelayError as error:
             raise Refusal(Reason.MALFORMED, f"its subscription is bad: {error}") from None
-        if self.sender:
+        if self.sender and self._serves:
             self.sender.subscribe(link, link.subscription, message)
 
     def _on_note(self, link: Link, message: messages.Note) -> None:
@@ -191,7 +209,7 @@ class Node:
             link.send(messages.Ping(now))
             if link.is_site and link.is_quiet:
                 self.dialler.replan_soon()
-            if self.sender:
+            if self.sender and self._serves:
                 self.sender.feeds[link].send_mark()
         self._next_heartbeat(link)
 
@@ -224,7 +242,8 @@ class Node:
             del self.context.links[link.peer.site]
             self.directory.part(link)
             self.directory.check_load()
-            if self.sender:
+            self.pool.lost(link)
+            if self.sender and self._serves:
                 self.sender.remove(link)
             if was_site:
                 self.receiver.remove(link)
@@ -241,6 +260,7 @@ class Node:
                     link.send(messages.Subscribe(settings.subscription.text, None, 0.0, 0))
         self.directory.announce_soon()
         self.dialler.start_afresh()
+        self.pool.beat()
 
     def stop(self) -> None:
         self._stopped = True

@@ -130,7 +130,8 @@ class Directory:
     @property
     def load(self) -> float:
         downstreams = sum(not link.dialled for link in self._context.links.values())
-        return min(1.0, downstreams / max(1, self._context.settings.max_downstreams))
+        room = 0 if self._context.draining else self._context.settings.max_downstreams
+        return min(1.0, downstreams / room) if room else 1.0
 
     def assume(self, members: Iterable[Member]) -> None:
         """Begin as if it had been among these members for long. Simulations of thousands start so."""

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache, partial
@@ -42,6 +42,8 @@ class State(StrEnum):
 
 
 _WAITING = (State.HELD, State.PARKED, State.QUEUED)
+WAITING_JOBS = f"state in {tuple(map(str, _WAITING))}"
+PRODUCT_OF_JOB = "json_extract(job, '$[2][0]')"
 
 
 @_migrations()
@@ -64,16 +66,22 @@ def _add_claims(database: Database) -> None:
     database.execute("create index by_claimant on claims (job)")
 
 
+@_migrations()
+def _add_ledger(database: Database) -> None:
+    database.execute("create table finished (tag blob primary key, bounds text)")
+    database.execute("create table open (tag blob, number integer, product text, primary key (tag, number))")
+
+
 class Backlog:
     """Changes last once `commit` is called. One thread at a time may use it."""
 
     def __init__(self, directory: Path) -> None:
         self._path = directory / BACKLOG_FILE
         try:
-            self._database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
+            self.database = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
             if not self._one("pragma page_count"):
                 self._run("pragma auto_vacuum = full")
-            database = Database(self._database, execute_plugins=False)
+            database = Database(self.database, execute_plugins=False)
             migrate(database, _migrations, self._path, synchronous="normal")
             self._run("pragma foreign_keys = on")
             self._run(f"pragma journal_size_limit = {limits.ACTION_MEMORY}")
@@ -81,7 +89,7 @@ class Backlog:
             raise RelayError(
                 f"Cannot use {self._path}: {error}. Make room, or if it is damaged, delete it."
             ) from None
-        self.claims = Claims(self._database)
+        self.claims = Claims(self.database)
         self.removed: list[int] = []
         """The rows of the jobs that are done since the last commit."""
         self.counts: Counter[str] = Counter()
@@ -89,7 +97,7 @@ class Backlog:
         self._sizes: Counter[str] = Counter()
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
-        return self._database.execute(statement, values)
+        return self.database.execute(statement, values)
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._run(query, *values).fetchone()
@@ -172,6 +180,14 @@ class Backlog:
                 self.removed.append(job.row)
                 self._count(job, -1)
 
+    def withdraw(self, products: Collection[str]) -> None:
+        """Drop the jobs that wait with these ids. No lane may have any of them."""
+        chosen = f"{WAITING_JOBS} and {PRODUCT_OF_JOB} in (select value from json_each(?)) and id > ?"
+        listed, after = json.dumps(list(products)), 0
+        while products and (jobs := self._jobs(chosen, listed, after)):
+            self.remove(jobs)
+            after = jobs[-1].row
+
     def fail(self, job: Job, error: str) -> None:
         change = "update jobs set state = ?, failed = ?, error = ? where id = ?"
         self._run(change, State.FAILED, time.time(), error, job.row)
@@ -219,7 +235,7 @@ class Backlog:
         self._run("replace into notes values (?, ?)", name, json.dumps(value))
 
     def commit(self) -> None:
-        self._database.commit()
+        self.database.commit()
         self.removed.clear()
 
     def sync(self) -> None:
@@ -228,7 +244,7 @@ class Backlog:
             files.sync(f"{self._path}-wal")
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
 
 def _size(job: Job) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,13 +39,23 @@ class Rulebook:
             self.rulesets.append(self._load(listing.file, parse))
             self.steps |= {rule: Step.of(rule, listing) for rule in self.rulesets[-1].rules}
             _make(listing.directory)
+        guarded = list(self.steps.items())
+        for listing in setup.others:
+            with suppress(RelayError):  # The engine that runs it says what is wrong.
+                guarded += (
+                    (rule, Step.of(rule, listing)) for rule in RuleSet.load(listing.file.absolute()).rules
+                )
         self.wards = [
-            *(ward for each in setup.listings for ward in wards_for(each.file, "a file of rules")),
+            *(
+                ward
+                for each in setup.listings + setup.others
+                for ward in wards_for(each.file, "a file of rules")
+            ),
             *(ward for path in setup.scour for ward in wards_for(path, "a scour file")),
-            *(ward for rule, step in self.steps.items() for ward in _code_of(rule, step.directory)),
+            *(ward for rule, step in guarded for ward in _code_of(rule, step.directory)),
         ]
         filing = {rule: step for rule, step in self.steps.items() if rule.action in FILE_ACTIONS}
-        folders = {_folder(rule, step) for rule, step in filing.items()}
+        folders = {_folder(rule, step) for rule, step in guarded if rule.action in FILE_ACTIONS}
         self.expiries = {
             _sparing(_rooted(rule.expiry, step.directory), folders)
             for rule, step in filing.items()

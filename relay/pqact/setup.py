@@ -1,7 +1,7 @@
 """Which rules to run, and where: the `[actions]` table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 STATE_NAME = "actions"
 """The engine's own directory, inside a site's or a reader's."""
+LEADER_NAME = "actions-leader"
+"""The worker that runs the rules of a pool's leader, and its directory."""
 
 EXAMPLES = {
     "pqact": '["pqact.conf", { file = "pqact.models", feedtypes = "NGRID|CONDUIT" }]',
@@ -23,6 +25,8 @@ EXAMPLES = {
     "file": '"pqact.conf"',
     "feedtypes": '"NGRID|CONDUIT"',
     "pattern": '"^SDUS"',
+    "leader_only": "true",
+    "leader_files": '["/home/ldm/etc/pqact.mail"]',
 }
 
 
@@ -34,6 +38,8 @@ class Listing(NamedTuple):
     """Where relative paths start, and where commands run."""
     feedtypes: int = ANY
     pattern: "Regex | None" = None
+    leader_only: bool = False
+    """Whether it runs at one member of a pool only."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,18 @@ class Setup:
     scour: tuple[Path, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     """What commands get on top of the engine's own."""
+    others: tuple[Listing, ...] = ()
+    """What the site's other engine runs. Its files and code are protected from this one too."""
 
     @classmethod
     def of(cls, rules: tuple[Path, ...], directory: Path, scour: tuple[Path, ...] = ()) -> "Setup":
         return cls(tuple(Listing(file, directory) for file in rules), directory, scour)
+
+    def share(self, *, leader_only: bool) -> "Setup":
+        """What only a pool's leader runs, or what every member does."""
+        listings = tuple(each for each in self.listings if each.leader_only == leader_only)
+        others = tuple(each for each in self.listings if each.leader_only != leader_only)
+        return replace(self, listings=listings, scour=() if leader_only else self.scour, others=others)
 
     def check(self) -> None:
         """Raises RelayError, with the file and line, at the first error."""
@@ -65,6 +79,7 @@ class _Item(Fields):
     feedtypes: str = "ANY"
     pattern: str | None = None
     directory: str | None = None
+    leader_only: bool = False
 
 
 class _Fields(Fields):
@@ -72,6 +87,7 @@ class _Fields(Fields):
     scour: str | list[str] = []
     directory: str = "data"
     environment: list[str] = []
+    leader_files: str | list[str] = []
 
 
 def parse(table: Table, directory: Path) -> Setup:
@@ -81,6 +97,7 @@ def parse(table: Table, directory: Path) -> Setup:
             path_from(directory, item.directory or fields.directory),
             parsed("feedtypes", parse_feedtype, item.feedtypes),
             None if item.pattern in (None, ".*") else parsed("pattern", _pattern, item.pattern),
+            item.leader_only or path_from(directory, item.file).resolve() in marked,
         )
 
     fields = read_table(table, _Fields, EXAMPLES)
@@ -88,8 +105,14 @@ def parse(table: Table, directory: Path) -> Setup:
         raise Mistake("actions", 'There are no rules to run. Add pqact = ["pqact.conf"].')
     items = fields.pqact if isinstance(fields.pqact, list) else [fields.pqact]
     scour = fields.scour if isinstance(fields.scour, list) else [fields.scour]
+    named = fields.leader_files if isinstance(fields.leader_files, list) else [fields.leader_files]
+    marked = {path_from(directory, each).resolve() for each in named}
+    listings = tuple(listing(_Item(item) if isinstance(item, str) else item) for item in items)
+    if unknown := marked - {each.file.resolve() for each in listings}:
+        fix = "Give the path of a file that `pqact` or an EXEC line names"
+        raise Mistake("leader_files", f"leader_files: {min(unknown)} is not run here. {fix}.")
     return Setup(
-        tuple(listing(_Item(item) if isinstance(item, str) else item) for item in items),
+        listings,
         path_from(directory, fields.directory),
         tuple(path_from(directory, each) for each in scour),
         dict(parsed("environment", _variable, each) for each in fields.environment),

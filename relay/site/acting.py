@@ -20,7 +20,7 @@ from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, State
 from relay.pqact.jobs import Step
 from relay.pqact.problems import read_text
 from relay.pqact.ruleset import RuleSet
-from relay.pqact.setup import STATE_NAME, Listing, Setup
+from relay.pqact.setup import LEADER_NAME, STATE_NAME, Listing, Setup
 from relay.product import Product
 
 
@@ -35,11 +35,18 @@ class Deed(Struct):
 
 
 def deeds(site: Site, setup: Setup, product: Product, position: int) -> list[Deed]:
-    kept, status = _kept(site.directory / STATE_NAME / BACKLOG_FILE, product)
+    found = _deeds(site, STATE_NAME, setup.share(leader_only=False), product, position)
+    if (leaders := setup.share(leader_only=True)).listings:
+        found += _deeds(site, LEADER_NAME, leaders, product, position)
+    return sorted(found, key=lambda deed: (deed.file, deed.line))
+
+
+def _deeds(site: Site, worker: str, setup: Setup, product: Product, position: int) -> list[Deed]:
+    kept, status = _kept(site.directory / worker / BACKLOG_FILE, product)
     if answer := control.ask(site, control.Status()):
-        status = answer.result["workers"].get("actions", {})
+        status = answer.result["workers"].get(worker, {})
     scores = {rule["key"]: rule for rule in status.get("rules", ())}
-    is_reached, found = _cursor(site) > position, []
+    is_reached, found = cursor_position(site, worker) > position, []
     for listing in dict.fromkeys(setup.listings):
         for firing in _rules(listing).firings(product):
             step = Step.of(firing.rule, listing)
@@ -55,7 +62,7 @@ def deeds(site: Site, setup: Setup, product: Product, position: int) -> list[Dee
                 is_behind = score["waiting"] and score["last_match"] - score["lag"] <= product.received
                 state = "waiting" if is_behind else "done"
             found.append(Deed(step.file, step.line, step.action, list(firing.args), state, None))
-    return sorted([*found, *kept.values()], key=lambda deed: (deed.file, deed.line))
+    return [*found, *kept.values()]
 
 
 def _rules(listing: Listing) -> RuleSet:
@@ -66,9 +73,9 @@ def _rules(listing: Listing) -> RuleSet:
         raise RelayError(f"Cannot tell what the rules did with it: {error}") from None
 
 
-def _cursor(site: Site) -> int:
+def cursor_position(site: Site, worker: str) -> int:
     with suppress(FileNotFoundError):
-        return int(json.loads((site.directory / "cursors" / f"{CURSOR_PREFIX}actions.v1").read_bytes())[0])
+        return int(json.loads((site.directory / "cursors" / f"{CURSOR_PREFIX}{worker}.v1").read_bytes())[0])
     return 0
 
 

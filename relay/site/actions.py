@@ -1,16 +1,15 @@
 """The worker that runs a site's rules."""
 
-import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 
 from relay.local.directory import Site
 from relay.local.worker import Worker
 from relay.pqact.engine import Engine
 from relay.pqact.protection import OWN, Ward, wards_for
 from relay.pqact.running import run
-from relay.pqact.setup import STATE_NAME, Setup, parse
-from relay.settings import path_from
+from relay.pqact.setup import LEADER_NAME, Setup, parse
+from relay.site.config import named_files
 from relay.site.services import SERVICES
 from relay.subscriptions.parsing import parse_subscription
 
@@ -21,16 +20,19 @@ _OWN_NAMES = (
 
 
 def work(worker: Worker) -> None:
-    site = worker.site
-
-    def load() -> Setup:
-        return parse(worker.table, site.directory)
-
-    with Engine(
-        load(), site.directory / STATE_NAME, own=lambda: own_files(site), tally=worker.tally
-    ) as engine:
+    with engine_of(worker) as engine:
         cursor = worker.cursor(parse_subscription("*"), engine.sync, in_background=True)
-        run(engine, cursor, worker, load)
+        run(engine, cursor, worker, partial(setup_of, worker))
+
+
+def setup_of(worker: Worker) -> Setup:
+    return parse(worker.table, worker.site.directory).share(leader_only=worker.name == LEADER_NAME)
+
+
+def engine_of(worker: Worker) -> Engine:
+    site = worker.site
+    own = partial(own_files, site)
+    return Engine(setup_of(worker), site.directory / worker.name, own=own, tally=worker.tally)
 
 
 def own_files(site: Site) -> Iterator[Ward]:
@@ -38,16 +40,5 @@ def own_files(site: Site) -> Iterator[Ward]:
     yield from (Ward(site.directory, names, OWN) for names in (*_OWN_NAMES.split(), *SERVICES))
     yield from (Ward(site.directory, f"{name}[.-]*", OWN) for name in SERVICES)
     yield from wards_for(site.config_file, OWN)
-    with suppress(OSError, ValueError):
-        for text in _texts(tomllib.loads(site.config_file.read_text(encoding="utf-8-sig"))):
-            with suppress(OSError, ValueError):
-                if (path := path_from(site.directory, text)).is_file():
-                    yield from wards_for(path, "a file that relay.toml names")
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+    for path in named_files(site):
+        yield from wards_for(path, "a file that relay.toml names")

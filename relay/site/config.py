@@ -4,7 +4,7 @@ import re
 import socket
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
-from relay.settings import Fields, Mistake, Table, UnknownKey, parsed, read_table, size_with_unit
+from relay.settings import Fields, Mistake, Table, UnknownKey, parsed, path_from, read_table, size_with_unit
 from relay.site.services import SERVICES, implied_tables
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.subscription import Subscription
@@ -44,6 +44,11 @@ _EXAMPLES = {
     "networks": '[{ id = "..." }], which `relay join` does for you',
     "id": '"0123456789abcdef01234567"',
     "since": "1798761600, in Unix seconds",
+    "shadow": "true",
+    "pool": '{ members = ["a.example.edu:7388", "b.example.edu:7388"] }',
+    "members": '["a.example.edu:7388", "b.example.edu:7388"]',
+    "rank": "10",
+    "network": '"unidata"',
 }
 
 
@@ -53,6 +58,12 @@ class _NetworkTable(Fields):
     since: Annotated[float, msgspec.Meta(ge=0, le=2**35)] | None = None
     peers: list[str] = []
     seeds: list[str] = []
+
+
+class PoolTable(Fields):
+    members: Annotated[list[str], msgspec.Meta(min_length=1, max_length=limits.POOL_MEMBERS)]
+    rank: Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31)] = 0
+    network: str | None = None
 
 
 class _File(Fields):
@@ -66,6 +77,8 @@ class _File(Fields):
     max_downstreams: Annotated[int, msgspec.Meta(ge=1)] = 2000
     rate_caps: dict[str, str | int] = {}
     networks: list[_NetworkTable] = []
+    pool: PoolTable | None = None
+    shadow: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,8 @@ class Config:
     """The services that are switched on, each with its table."""
     setups: dict[str, Any]
     """What each service makes of its table."""
+    pool: PoolTable | None
+    shadow: bool
 
 
 def normal_address(text: str) -> str:
@@ -102,6 +117,23 @@ def normal_address(text: str) -> str:
 def load_config(site: Site, overrides: Mapping[str, Table] = {}) -> Config:
     """`overrides` are keys of the services' tables that were given on the command line."""
     return parse_config(_read(site), site.config_file, overrides)
+
+
+def named_files(site: Site) -> Iterator[Path]:
+    """Every file that exists, and that some text in the config could name."""
+    with suppress(OSError, ValueError, RelayError):
+        for text in _texts(tomllib.loads(_read(site))):
+            with suppress(OSError, ValueError):
+                if (path := path_from(site.directory, text)).is_file():
+                    yield path
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
 
 
 def _read(site: Site) -> str:
@@ -158,6 +190,7 @@ def _where_it_belongs(key: str, found_in: str | None) -> str | None:
     if key in _NetworkTable.__struct_fields__:
         return f"{key} applies to one network. Move it below that [[networks]] line."
     owners = [f"[{name}]" for name, service in SERVICES.items() if key in service.setup.EXAMPLES]
+    owners += ["[pool]"] * (key in PoolTable.__struct_fields__)
     return f"{key} belongs to a table. Move it below the line {' or '.join(owners)}." if owners else None
 
 
@@ -192,6 +225,9 @@ def _interpret(file: _File, directory: Path, tables: dict[str, Table], setups: d
             raise Mistake("id", f"The network {table.id} has two tables. Merge them.", ("networks", index))
         joined[network] = membership(table, ("networks", index))
     listen = None if file.listen.lower() == NO_LISTENER else parsed("listen", parse_address, file.listen)
+    if file.shadow:
+        _check_shadow(file, tables)
+        listen, file.address = None, None
     queue_bytes = parsed("queue_size", _queue_size, file.queue_size)
     spool_size = max(5 * queue_bytes, _SMALLEST_DEFAULT_SPOOL) if file.spool_size is None else file.spool_size
     return Config(
@@ -206,7 +242,22 @@ def _interpret(file: _File, directory: Path, tables: dict[str, Table], setups: d
         joined,
         tables,
         setups,
+        file.pool and _pool(file.pool, listen),
+        file.shadow,
     )
+
+
+def _check_shadow(file: _File, tables: dict[str, Table]) -> None:
+    if file.pool:
+        raise Mistake("shadow", "A shadow serves nobody, so it cannot be in a pool. Remove [pool].")
+    if "mqtt" in tables:
+        raise Mistake("shadow", "A shadow sends nothing, and a bridge announces itself. Remove [mqtt].")
+
+
+def _pool(table: PoolTable, listen: tuple[str, int] | None) -> PoolTable:
+    if not listen:
+        raise Mistake("listen", "The members of a pool dial each other. Give `listen` an address.")
+    return PoolTable(list(dict.fromkeys(_addresses("members", table.members))), table.rank, table.network)
 
 
 def _addresses(key: str, typed: list[str], network: tuple[str, int] | None = None) -> tuple[str, ...]:

@@ -14,24 +14,24 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
-from relay.local.worker import Orders
 from relay.logs import maintain_log
-from relay.peer.context import Context, Settings
+from relay.peer.context import Context
 from relay.peer.driver import Driver
 from relay.peer.fetching import Match
 from relay.peer.node import Node
 from relay.queue.entries import Entry, Query
 from relay.reports import Tally, log
 from relay.settings import Table
-from relay.site.config import Config, Membership, load_config
+from relay.site.config import Config, load_config
 from relay.site.credentials import Credentials, keep_renewed, load_credentials
+from relay.site.pooling import Pooling
 from relay.site.port import Port, adopted
 from relay.site.recorder import RecordedIntake, Recorder
 from relay.site.roll import Roll
-from relay.site.server import Command, ControlServer
-from relay.site.services import SERVICES
+from relay.site.server import ControlServer
 from relay.site.status import Observer
-from relay.site.workers import Job, Workers
+from relay.site.wiring import jobs_of, pool_network, settings_of
+from relay.site.workers import Workers
 from relay.trust.certificates import listener_context
 
 _MAINTENANCE_INTERVAL = 0.25
@@ -64,6 +64,7 @@ def _checked_config(site: Site, overrides: dict[str, Table]) -> Config:
     config = load_config(site, overrides)
     if ldm := config.setups.get("ldm"):
         ldm.check()  # Or the rules of an EXEC line with a mistake would silently not run.
+    pool_network(config, load_credentials(site))
     return config
 
 
@@ -93,6 +94,7 @@ class Daemon:
         self._recorder = self._intake.recorder = Recorder(site.directory, self._intake.queue)
         self._intake.forward = self._forward
         self._nodes: dict[bytes, Node] = {}
+        self._pooling = Pooling(self._nodes, self._intake.queue)
 
     async def run(self, control_socket: socket.socket) -> None:
         credentials = self._intake.credentials
@@ -102,10 +104,21 @@ class Daemon:
                 self._workers = Workers(self._site, self._intake.queue, nursery)
                 self._configure(self._config, credentials)
                 server = ControlServer(
-                    self._intake, self._nodes, self._workers, self._driver.read_clock, self._run_command
+                    self._intake,
+                    self._nodes,
+                    self._workers,
+                    self._pooling,
+                    self._driver.read_clock,
+                    self._run_command,
                 )
                 self._observer = Observer(
-                    self._site, self._port, self._intake, self._nodes, self._workers, self._tally
+                    self._site,
+                    self._port,
+                    self._intake,
+                    self._nodes,
+                    self._workers,
+                    self._pooling,
+                    self._tally,
                 )
                 nursery.start_soon(self._maintain)
                 nursery.start_soon(self._recorder.run)
@@ -127,6 +140,7 @@ class Daemon:
                     except (RelayError, OSError) as error:
                         log.error("not reloaded: %s", error)
                 self._workers.stop()
+                await self._pooling.hand_over()
                 self._driver.read_clock()
                 for node in self._nodes.values():
                     node.stop()
@@ -167,7 +181,7 @@ class Daemon:
             self._intake.queue.resize(config.queue_bytes)
             self._port.move(config.listen)
             self._intake.queue.overflow.ceiling = config.spool_bytes
-            self._config = config
+            self._config, self._intake.is_shadow = config, config.shadow
         finally:
             self._intake.update(credentials)
             self._configure(self._config, credentials)
@@ -175,30 +189,37 @@ class Daemon:
     def _configure(self, config: Config, credentials: Credentials) -> None:
         self._driver.read_clock()
         self._tls = listener_context(credentials.key)
+        was_draining = any(node.context.draining for node in self._nodes.values())
+        self._pooling.network = pool_network(config, credentials)
         for network_id, (network, shelf) in self._intake.outlets.items():
-            default = (
-                config.own if network_id == credentials.own.network else Membership(config.own.subscription)
+            settings = settings_of(
+                config, credentials, network_id, is_pools=network_id == self._pooling.network
             )
-            settings = _settings(config, config.joined.get(network_id, default))
             node = self._nodes.get(network_id)
-            if node and node.context.network is network:
+            if node and node.context.network is network and node.context.settings.shadow == config.shadow:
                 node.reconfigure(settings)
             else:
                 if node:
-                    node.stop()  # Its pass has been replaced.
+                    node.stop()  # Its pass has been replaced, or it has become or ceased to be a shadow.
                 context = Context(
                     network, shelf, settings, self._driver.clock, self._tally.report, log, SystemRandom()
                 )
                 node = self._nodes[network_id] = self._driver.start(context)
                 assert node.sender
                 node.sender.witness = self._recorder
+                if was_draining:
+                    node.balancer.drain()
             node.standing.revoke(signed for owner, signed in credentials.revocations if owner == network_id)
             node.standing.renew(each.chain for each in credentials.renewed if each.network == network_id)
-        self._workers.configure(_jobs(config, credentials))
+        self._workers.configure(jobs_of(config, credentials))
 
-    async def _run_command(self, command: Command) -> Any:
+    async def _run_command(self, command: control.Command) -> Any:
         if isinstance(command, control.Reload):
             return self._reload()
+        if isinstance(command, control.Drain):
+            return self._pooling.drain(undo=command.undo)
+        if isinstance(command, control.Checkpoint):
+            return self._checkpoint()
         if isinstance(command, control.Status):
             return self._observer.snapshot()
         if isinstance(command, control.View):
@@ -209,6 +230,13 @@ class Daemon:
             if match := await self._fetch(node, Query(command.id, command.group, command.name, command.time)):
                 return match.entry.bundle.id(match.place)
         return None
+
+    def _checkpoint(self) -> int:
+        try:
+            self._intake.queue.checkpoint()
+        except OSError as error:
+            raise RelayError(f"The site cannot save its state: {error}. Check its disk.") from None
+        return self._intake.queue.ring.head
 
     async def _fetch(self, node: Node, query: Query) -> Match | None:
         sender, receiver = trio.open_memory_channel[Match | None](1)
@@ -221,21 +249,3 @@ class Daemon:
         self._tally.flush()
         self._intake.queue.close()
         log.info("stopped")
-
-
-def _jobs(config: Config, credentials: Credentials) -> list[Job]:
-    exportable = [own.network.hex() for own in credentials.passes if own.may_export]
-    return [Job(name, SERVICES[name], Orders(table, exportable)) for name, table in config.tables.items()]
-
-
-def _settings(config: Config, membership: Membership) -> Settings:
-    return Settings(
-        membership.subscription,
-        membership.since,
-        membership.peers,
-        membership.seeds,
-        config.addresses,
-        config.discover,
-        config.max_downstreams,
-        config.rate_caps,
-    )

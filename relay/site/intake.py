@@ -38,6 +38,7 @@ class Intake:
         )
         self.outlets: dict[bytes, Outlet] = {}
         self.forward: Callable[[Entry], None] = lambda _: None
+        self.is_shadow = config.shadow
         self.update(credentials)
 
     def update(self, credentials: Credentials) -> None:
@@ -53,7 +54,7 @@ class Intake:
 
     def _hold_for_peers_yet_to_be_met(self) -> None:
         holds = self.queue.overflow.holds
-        for own in self.credentials.passes[1:]:
+        for own in () if self.is_shadow else self.credentials.passes[1:]:
             if not any(hold.is_site and hold.network == own.network for hold in holds.values()):
                 self.queue.hold(
                     own.network, Hold(own.network_name, own.network, 0, is_site=True, own_only=True)
@@ -70,6 +71,9 @@ class Intake:
         if columns.group == SITES_GROUP:
             raise Refusal(Reason.NO_RIGHT, f"Only relayd writes to {SITES_GROUP}. Choose another group")
         passes = [self.credentials.named(request.network)] if request.network else self.credentials.active
+        if self.is_shadow and passes != [self.credentials.own]:
+            detail = "This site is a shadow, and publishes nothing. To try its rules, keep the product here"
+            raise Refusal(Reason.NO_RIGHT, f"{detail} with --network {self.credentials.own.network_name}")
         allowed = [
             self.outlets[own.network] for own in passes if own.may_publish(columns.group, columns.scope)
         ]

@@ -51,7 +51,7 @@ def peers_of(node: Node, queue: Log) -> Iterator[Peer]:
     for address in dict.fromkeys(context.settings.pinned + context.settings.seeds):
         target = node.dialler.targets.get(address)
         needed = address in context.settings.pinned or not context.settings.discover or not context.links
-        if target and needed and target.site not in context.links:
+        if target and needed and target.site not in (*context.links, context.network.own.site):
             state = "refused" if target.refused else "down" if target.problem else "dialling"
             network = context.network.name
             yield Peer(name=None, address=address, state=state, network=network, problem=target.problem)
@@ -61,7 +61,8 @@ def _linked(node: Node, link: Link, queue: Log) -> Peer:
     source, clock = node.receiver.sources.get(link), node.context.clock
     is_receiving = source and (source.is_busy or clock.now - link.delivered_at < _FRESH)
     inward = link.delivery_lag + link.clock_offset if is_receiving and link.delivery_lag else 0.0
-    due = node.sender.feeds[link].oldest_due() if node.sender else None
+    feed = node.sender.feeds.get(link) if node.sender else None
+    due = feed.oldest_due() if feed else None
     record = None if due is None else queue.read(due, with_body=False)
     return Peer(
         network=node.context.network.name,

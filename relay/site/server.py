@@ -17,9 +17,8 @@ from relay.peer.node import Node
 from relay.queue.holds import Hold
 from relay.site.handover import Handover, chain_of
 from relay.site.intake import Intake, Submissions
+from relay.site.pooling import Pooling
 from relay.site.workers import Workers
-
-Command = control.Fetch | control.Status | control.View | control.Reload
 
 
 class ControlServer:
@@ -28,12 +27,14 @@ class ControlServer:
         intake: Intake,
         nodes: Mapping[bytes, Node],
         workers: Workers,
+        pooling: Pooling,
         read_clock: Callable[[], None],
-        run: Callable[[Command], Awaitable[Any]],
+        run: Callable[[control.Command], Awaitable[Any]],
     ) -> None:
         self.intake = intake
         self.nodes = nodes
         self.workers = workers
+        self.pooling = pooling
         self.read_clock = read_clock
         self.run = run
         self.sleepers: dict[_Session, None] = {}
@@ -91,7 +92,10 @@ class _Session:
             self._follow(request)
         else:
             try:
-                self.reply(control.Done(await self._server.run(request)))
+                if isinstance(request, control.Duty):
+                    self.reply(control.Done(self._server.pooling.answer(self, request)))
+                else:
+                    self.reply(control.Done(await self._server.run(request)))
             except RelayError as error:
                 self.reply(control.Failed(str(error)))
 
@@ -129,6 +133,8 @@ class _Session:
 
     def end(self) -> None:
         self._server.sleepers.pop(self, None)
+        self._server.read_clock()
+        self._server.pooling.part(self)
         hold = self._queue.overflow.holds.get(self._hold_key)
         if hold and not self._server.workers.awaits(self._hold_key):
             hold.until = time() + limits.CONSUMER_GRACE

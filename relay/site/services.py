@@ -31,6 +31,8 @@ SERVICES = {
     "mqtt": Service("relay.gateways.mqtt", "relay.gateways.mqtt.work", follows=False),
     "web": Service("relay.web", "relay.web.work", follows=False),
 }
+LEADING = Service("relay.pqact", "relay.site.leading")
+"""A second worker for the `[actions]` table, if that has rules for a pool's leader only."""
 
 
 def implied_tables(tables: dict[str, Table], directory: Path) -> dict[str, Table]:

@@ -82,7 +82,9 @@ def invite(
     return invitation
 
 
-def join(site: Site, invitation: Invitation, want: str | None, since: float | None) -> Pass:
+def join(
+    site: Site, invitation: Invitation, want: str | None, since: float | None, *, shadow: bool = False
+) -> Pass:
     """Joining a network again replaces the pass, which is how its rights are changed."""
     with site.editing():
         credentials = load_credentials(site)
@@ -91,6 +93,13 @@ def join(site: Site, invitation: Invitation, want: str | None, since: float | No
         invitation.check_in_force(time.time())
         member = invitation.accept(credentials.key)
         with config.editing_config(site) as document:
+            if shadow and not config.load_config(site).shadow:
+                if credentials.passes[1:] or credentials.invited:
+                    raise RelayError(
+                        f"The site in {site.directory} is in use, and as a shadow it would serve nobody. "
+                        "Give --site a new directory, or set shadow = true in its relay.toml."
+                    )
+                document["shadow"] = True
             table = _table_of(document, member)
             table["seeds"] = list(dict.fromkeys([*table.get("seeds", []), *invitation.addresses]))
             if len(credentials.passes) == 1 and not credentials.invited and document.get("peers"):

@@ -22,6 +22,7 @@ from relay.peer.presence import TROUBLES, Health
 from relay.queue.streams import count_products
 from relay.reports import Tally
 from relay.site.links import Rates, gateway_peers, member_of, peers_of, sites_of
+from relay.site.pooling import Pooling
 from relay.site.port import Port
 from relay.site.recorder import RecordedIntake
 from relay.site.roll import states_of
@@ -67,10 +68,11 @@ class Observer:
         intake: RecordedIntake,
         nodes: dict[bytes, Node],
         workers: Workers,
+        pooling: Pooling,
         tally: Tally,
     ) -> None:
         self._site, self._port, self._intake = site, port, intake
-        self._nodes, self._workers, self._tally = nodes, workers, tally
+        self._nodes, self._workers, self._pooling, self._tally = nodes, workers, pooling, tally
         self._statistics = intake.recorder.statistics
         self._started = time.time()
         self._rates = Rates()
@@ -93,7 +95,11 @@ class Observer:
         found.group_count = len(self._statistics.groups)
         self._statistics.total.fill(found.traffic, found.time)
         found.workers = self._workers.snapshot()
-        self._mark_stalls(found.workers.get("actions", {}).get("rules", ()))
+        self._mark_stalls(
+            [rule for each in found.engines if each.get("leading", True) for rule in each["rules"]]
+        )
+        found.pool, found.drain = self._pooling.view(), self._pooling.drain_view()
+        found.shadow = self._intake.is_shadow
         peers = [peer for node in self._active for peer in peers_of(node, queue.log)]
         peers += gateway_peers(found.workers)
         peers.sort(key=lambda peer: (peer.is_linked, not peer.dialled, peer.role == "reader"))

@@ -31,6 +31,8 @@ class Job(NamedTuple):
     name: str
     service: Service
     orders: Orders
+    parent: str | None = None
+    """The job that had its work until now, whose place in the queue it starts from."""
 
 
 class Workers:
@@ -45,7 +47,7 @@ class Workers:
         wanted = {job.name: job for job in jobs}
         for name in self._running.keys() - wanted.keys():
             self._running.pop(name).scope.cancel()
-        for key in self._queue.overflow.holds.keys() - set(map(_hold_key, wanted)):
+        for key in self._queue.overflow.holds.keys() - set(map(hold_key, wanted)):
             if key.startswith(_HOLD_PREFIX):
                 self._queue.hold(key, None)
         for name, job in wanted.items():
@@ -58,14 +60,15 @@ class Workers:
     def _hold_for(self, job: Job) -> int:
         if not job.service.follows:
             return 0
-        earlier = self._queue.overflow.holds.get(_hold_key(job.name))
+        earlier = self._queue.overflow.holds.get(hold_key(job.name))
+        earlier = earlier or self._queue.overflow.holds.get(hold_key(job.parent or job.name))
         position = earlier.position if earlier else 0 if job.service.takes_backlog else self._queue.ring.head
-        self._queue.hold(_hold_key(job.name), Hold(job.name, b"", position), promptly=True)
+        self._queue.hold(hold_key(job.name), Hold(job.name, b"", position), promptly=True)
         return position
 
     def awaits(self, key: bytes) -> bool:
         """Whether a hold is that of a worker, which is waited for however long it is away."""
-        return key in map(_hold_key, self._running)
+        return key in map(hold_key, self._running)
 
     def snapshot(self) -> dict[str, dict[str, Any]]:
         return {name: supervisor.snapshot() for name, supervisor in self._running.items()}
@@ -75,7 +78,7 @@ class Workers:
             supervisor.scope.cancel()
 
 
-def _hold_key(name: str) -> bytes:
+def hold_key(name: str) -> bytes:
     return _HOLD_PREFIX + name.encode()
 
 

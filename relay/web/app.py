@@ -118,6 +118,8 @@ class App:
         critical = {problem.kind for problem in snapshot.verdict.problems if problem.level == "critical"}
         if not snapshot.running or critical & _DISABLING:
             raise HTTPException(503, "The site cannot serve. `relay status` says why.")
+        if snapshot.drain:
+            raise HTTPException(503, "The site is being drained.")
         return PlainTextResponse("ok\n")
 
     async def _metrics(self, request: Request) -> Response:

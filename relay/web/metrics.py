@@ -27,7 +27,14 @@ class _Collected(list[Metric]):
 
 
 def render(snapshot: Snapshot, groups: Sequence[Group]) -> bytes:
-    parts = _site(snapshot), _storage(snapshot), _networks(snapshot), _peers(snapshot.peers), _feeds(groups)
+    parts = (
+        _site(snapshot),
+        _storage(snapshot),
+        _networks(snapshot),
+        _pool(snapshot),
+        _peers(snapshot.peers),
+        _feeds(groups),
+    )
     return generate_latest(_Collected(family for part in parts for family in part if family.samples))
 
 
@@ -98,6 +105,18 @@ def _networks(site: Snapshot) -> Iterator[Metric]:
     yield network("pass_expiry_timestamp_seconds", "When the site's pass expires.", lambda each: each.expires)
     yield network("network_sites_up", "Sites that are up, with this one.", lambda each: each.sites_up)
     yield network("network_sites_down", "Sites that are down.", lambda each: len(each.sites_down))
+
+
+def _pool(site: Snapshot) -> Iterator[Metric]:
+    yield _single("draining", "Whether the site is being drained.", bool(site.drain))
+    if not site.pool:
+        return
+    own = site.pool.members[0]
+    states = Counter((each.state,) for each in site.pool.members)
+    counts: Samples = {(state,): states[state,] for state in ("up", "draining", "silent", "down")}
+    yield _family("pool_members", "The pool's members, with this one.", "state", counts)
+    yield _single("pool_leading", "Whether this member runs the leader's rules.", own.leading)
+    yield _single("pool_downstreams", "The readers and sites that this member serves.", own.downstreams)
 
 
 def _peers(peers: Sequence[Peer]) -> Iterator[Metric]:

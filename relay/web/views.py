@@ -121,6 +121,9 @@ def snapshot_for(caller: Caller, whole: Snapshot) -> Snapshot:
         networks=[replace(network, want="") for network in whole.networks],
         peers=[replace(peer, problem=None, notes=[]) for peer in whole.peers],
         refusals=whole.refusals,
+        pool=whole.pool,
+        drain=whole.drain,
+        shadow=whole.shadow,
         workers={
             name: {"pid": worker.get("pid"), "restarts": worker.get("restarts", 0)}
             for name, worker in whole.workers.items()

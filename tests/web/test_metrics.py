@@ -47,7 +47,8 @@ def test_the_alerts_fire_when_they_should():
 def test_the_alerts_and_the_manual_name_real_metrics():
     real = {sample.name for sample in samples(every_metric())}
     assert set(re.findall(r"relay_\w+", (ROOT / "etc/alerts.yml").read_text())) <= real
-    assert set(re.findall(r"relay_\w+", (ROOT / "docs/web.md").read_text())) == real
+    manual = (ROOT / "docs/web.md").read_text() + (ROOT / "docs/pools.md").read_text()
+    assert set(re.findall(r"relay_\w+", manual)) == real
 
 
 def test_a_product_is_counted(local):
