@@ -207,6 +207,7 @@ def test_the_leaders_rules_move_and_skip_nothing(sandbox):
         wait_until(lambda: "stopped5" in done_at(a), "the leader to act")
         take_over(b, "stopped", a.stop)
     assert not wait_until_done(stopped, a, b)
+    wait_until(lambda: b.status()["verdict"]["level"] == "warning", "the member to be missed")
     shown = relay("status", site=b, ok=None).stdout.decode()
     assert "Actions as the leader: 1 rule" in shown
     assert f"The member a ({a.address}) is down" in shown

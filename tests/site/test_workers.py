@@ -18,7 +18,7 @@ from relay.site.services import Service
 from relay.site.workers import Job
 
 names = Path(sys.argv[-1]) / "jobs"
-daemon._jobs = lambda *_: [Job(name, Service("", name), Orders({}, [])) for name in names.read_text().split()]
+daemon.jobs_of = lambda *_: [Job(job, Service("", job), Orders({}, [])) for job in names.read_text().split()]
 sys.argv = ["relay", *sys.argv[-3:]]
 runpy.run_module("relay", run_name="__main__")
 """

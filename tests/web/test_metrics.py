@@ -5,7 +5,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from relay.demo.sandbox import wait_until
-from relay.insight.snapshot import Archive, Group, Peer
+from relay.insight.snapshot import Archive, Group, Peer, Pool, PoolMember
 from relay.web import metrics
 from tests.servers import program
 from tests.web import supplied
@@ -28,6 +28,7 @@ def every_metric():
     snapshot = supplied.snapshot(AWKWARD, AWKWARD)
     snapshot.archive = Archive(1, 1, 1.0, 1.0)
     snapshot.peers *= 2
+    snapshot.pool = Pool([PoolMember(name=AWKWARD, address="", state="up", downstreams=0)])
     return metrics.render(snapshot, supplied.groups(AWKWARD))
 
 
