@@ -36,9 +36,15 @@ _LOSSES: dict[Reason, tuple[Level, str, str]] = {
     Reason.GAP: ("warning", "loss", "Add a peer that holds more, or ask the upstream for a larger queue."),
     Reason.DAMAGED: ("warning", "loss", "Have the disk checked. `relay fetch` gets a lost product again."),
     Reason.TOO_BIG: ("warning", "loss", "Raise queue_size, or take such products on demand."),
+    Reason.DECLINED: ("warning", "loss", "Create the group at that news server, or lower max_article."),
     Reason.TAMPERED: ("warning", "loss", "Tell whoever runs that peer. Good copies are still taken."),
 }
 SET_THE_CLOCK = "Turn on time synchronisation{}, as with `timedatectl set-ntp true`."
+
+
+def gateway_fix(protocol: str) -> str:
+    where = "in ldmd.conf" if protocol == "ldm" else f"under [{protocol}] in relay.toml"
+    return f"Check its address {where}, and that it admits this site."
 
 
 def judge(snapshot: Snapshot, *known: Problem) -> Verdict:
@@ -94,9 +100,7 @@ def _links(snapshot: Snapshot) -> Iterator[Problem]:
                     level, "link", cause, f"{fix} `relay peer add` and `remove` correct an address."
                 )
             else:
-                fix = (
-                    f"Check its address under [{peer.protocol}] in relay.toml, and that it admits this site."
-                )
+                fix = gateway_fix(peer.protocol)
                 yield Problem("warning", "link", cause, fix)
         elif peer.role != "reader" and (peer.lag or 0) > limits.ALARM_LAG:
             cause = f"The link with {peer.label} is {format_duration(peer.lag or 0)} behind."

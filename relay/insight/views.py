@@ -19,7 +19,7 @@ from relay.local import control
 from relay.local.directory import Site
 from relay.queue.log import Log
 from relay.reports import Tally
-from relay.trust.passes import Pass
+from relay.trust.passes import NEVER, Pass
 
 T = TypeVar("T")
 
@@ -63,7 +63,8 @@ def bare_snapshot(site: Site, name: str, log: Log, archived: dict[str, Any] | No
 
 def network_of(own: Pass) -> Network:
     network = Network(own.network_name, own.network.hex(), own.name, None)
-    if len(own.chain) > 1:
+    is_root = own.name == own.network_name and own.expires == NEVER  # Even once it has changed its key.
+    if not is_root:
         network.expires, network.issued = own.expires, own.grants[-1].issued
         network.invited_by = own.grants[-3].name
     return network

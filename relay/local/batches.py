@@ -33,7 +33,8 @@ class _Attributes(Record):
 
 
 class Batch:
-    def __init__(self, group: str, network: str | None, scope: str = "") -> None:
+    def __init__(self, group: str, network: str | None, scope: str = "", *, relayed: bool = False) -> None:
+        self._relayed = relayed
         self.group = group
         self._scope = scope
         self.names: list[bytes] = []
@@ -101,7 +102,7 @@ class Batch:
             self._chunk_hashes,
             self._scope,
         )
-        yield control.Publish(self._token, self._network, columns), b"".join(self._bodies)
+        yield control.Publish(self._token, self._network, columns, self._relayed), b"".join(self._bodies)
         if self._large:
             yield from ((control.Upload(), chunk) for chunk in _chunks(self._large, self._sizes[0]))
 

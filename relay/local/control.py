@@ -21,6 +21,8 @@ class Publish(Record, tag="publish-1"):
     batch: Id
     network: str | None
     columns: Columns
+    relayed: bool = False
+    """Its source still has it, so it is not kept for an absent peer, and a full spool does not refuse it."""
 
 
 class Upload(Record, tag="upload"):
@@ -131,6 +133,12 @@ class Done(Record, tag="done"):
 
 class Failed(Record, tag="failed"):
     message: str
+    reason: Reason | None = None
+
+    @property
+    def final_reason(self) -> Reason | None:
+        """Why products were refused, if waiting would not help."""
+        return self.reason if self.reason in (Reason.NO_RIGHT, Reason.TOO_BIG) else None
 
 
 Command = Fetch | Status | View | Reload | Drain | Checkpoint

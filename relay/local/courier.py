@@ -36,7 +36,7 @@ class Courier:
         on_reply: Callable[[Batch, control.Published], None],
         on_progress: Callable[[int], object],
         become_writer: Callable[[], Writer | None],
-        excuses: Callable[[Batch, str], bool],
+        excuses: Callable[[Batch, control.Failed], bool],
     ) -> None:
         """`excuses` is told why a batch was refused, and says whether to go on without raising that."""
         self.dispatched = 0
@@ -119,7 +119,7 @@ class Courier:
             batch.close()
             if isinstance(reply, control.Published):
                 self._on_reply(batch, reply)
-            elif isinstance(reply, control.Failed) and not self._excuses(batch, reply.message):
+            elif isinstance(reply, control.Failed) and not self._excuses(batch, reply):
                 failure = failure or reply.message
         if failure:
             raise RelayError(failure)

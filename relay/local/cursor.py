@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from relay.archive.archive import whole_log
 from relay.consumer import Products, Supply
@@ -19,7 +20,6 @@ from relay.words import counted, format_time
 _REPORT_INTERVAL = 0.5
 _POLL_INTERVAL = 0.1
 _REMEMBERED_GROUPS = 10_000
-_FIRST_SEARCH_BYTES = 1 << 20
 
 
 class Cursor(Supply):
@@ -91,22 +91,18 @@ class Cursor(Supply):
         self._place, self._ahead, self.held_at = self.held_at or self._place, iter(()), None
 
     def skip_past(self, clues: Iterable[bytes], is_last: Callable[[Product], bool]) -> bool:
-        """Go on from just after the newest such product in the queue or the spool. Say whether there is one.
+        """Go on from just after such a product in the queue or the spool. Say whether there is one.
 
+        Of several, it takes the first since `since`, which may repeat products where a later one loses them.
         Only bundles whose headers contain one of the `clues` are looked into.
         """
-        clues = tuple(clues)
-        end, span = self._log.ring.head, _FIRST_SEARCH_BYTES
-        while end > 0:
-            start, found = max(0, end - span), None
-            for record in self._log.records(start, end):
-                if record.kind == Kind.ENTRY and any(map(record.meta.__contains__, clues)):
-                    found = self._place_after(record, is_last) or found
-            if found:
+        clues, here = tuple(clues), self._place.position
+        for record in chain(self._log.records(here, self._log.ring.head), self._log.records(0, here)):
+            is_likely = record.kind == Kind.ENTRY and any(map(record.meta.__contains__, clues))
+            if is_likely and (found := self._place_after(record, is_last)):
                 self._place, self._since, self._ahead = found, 0.0, iter(())
                 self._report()
                 return True
-            end, span = start, 2 * span
         return False
 
     def _place_after(self, record: Record, is_last: Callable[[Product], bool]) -> Place | None:

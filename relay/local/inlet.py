@@ -37,6 +37,7 @@ class Inlet:
     """Publishes through a site's daemon, and waits for it while it is not running."""
 
     _most_open = limits.OPEN_BATCHES
+    _is_relaying = False
 
     def __init__(
         self,
@@ -128,7 +129,7 @@ class Inlet:
     def _become_writer(self) -> Writer | None:
         return None
 
-    def _excuses(self, batch: Batch, refusal: str) -> bool:
+    def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
         """Whether to go on after the site has refused a batch, and not raise an error."""
         return False
 
@@ -156,7 +157,7 @@ class Inlet:
             batch = None
         elif not batch and len(self._open) >= self._most_open:
             self._dispatch(self._open.pop(next(iter(self._open))))
-        batch = batch or Batch(group, self._network, self._scope_of(group))
+        batch = batch or Batch(group, self._network, self._scope_of(group), relayed=self._is_relaying)
         if isinstance(loaded, bytes):
             batch.add(encode_name(name), loaded, details)
             self._open[group] = batch

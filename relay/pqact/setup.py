@@ -100,6 +100,8 @@ def parse(table: Table, directory: Path) -> Setup:
             item.leader_only or path_from(directory, item.file).resolve() in marked,
         )
 
+    if stray := next((key for key in ("file", "feedtypes", "pattern") if key in table), None):
+        raise Mistake(stray, f"{stray} applies to one file. Write it like pqact = {EXAMPLES['pqact']}.")
     fields = read_table(table, _Fields, EXAMPLES)
     if not (fields.pqact or fields.scour):
         raise Mistake("actions", 'There are no rules to run. Add pqact = ["pqact.conf"].')

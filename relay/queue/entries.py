@@ -41,6 +41,8 @@ class Entry(Struct):
     """The positions of a large product's chunks."""
     superseded: Sequence[int] = ()
     """The bounds of earlier numbers that were not sent, since newer products have their names."""
+    relayed: bool = False
+    """It was published here for a gateway, and is owed to nobody."""
 
     @property
     def key(self) -> StreamKey:

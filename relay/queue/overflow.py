@@ -161,5 +161,5 @@ def _claim(record: Record) -> Claim:
     if record.kind == Kind.CHUNK:
         return Claim(*ChunkLabel.load(record)[:4])
     if record.kind == Kind.ENTRY and not (entry := Entry.load(record)).cached:
-        return Claim(entry.network, entry.bundle.group, own=bool(entry.batch))
+        return Claim(entry.network, entry.bundle.group, own=bool(entry.batch) and not entry.relayed)
     return Claim(b"", "")

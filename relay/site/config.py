@@ -189,6 +189,8 @@ def _where_it_belongs(key: str, found_in: str | None) -> str | None:
         return f"{key} applies to the whole site. Move it above the first [ line."
     if key in _NetworkTable.__struct_fields__:
         return f"{key} applies to one network. Move it below that [[networks]] line."
+    if key == "name":
+        return "A site gets its name from `relay init --name`. Remove this line."
     owners = [f"[{name}]" for name, service in SERVICES.items() if key in service.setup.EXAMPLES]
     owners += ["[pool]"] * (key in PoolTable.__struct_fields__)
     return f"{key} belongs to a table. Move it below the line {' or '.join(owners)}." if owners else None

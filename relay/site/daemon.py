@@ -179,7 +179,11 @@ class Daemon:
         try:
             config = _checked_config(self._site, self._overrides)
             self._intake.queue.resize(config.queue_bytes)
-            self._port.move(config.listen)
+            try:
+                self._port.move(config.listen)
+            except RelayError:
+                self._intake.queue.resize(self._config.queue_bytes)
+                raise
             self._intake.queue.overflow.ceiling = config.spool_bytes
             self._config, self._intake.is_shadow = config, config.shadow
         finally:

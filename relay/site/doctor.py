@@ -9,7 +9,7 @@ from pathlib import Path
 from relay import limits
 from relay.errors import RelayError
 from relay.insight.snapshot import LEVELS, Disk, Level, Peer, Problem, Snapshot
-from relay.insight.verdict import disk_problems
+from relay.insight.verdict import disk_problems, gateway_fix
 from relay.insight.views import ask_view, read_members
 from relay.local.directory import Site
 from relay.site.catalogue import Catalogue, catalogue_of
@@ -132,7 +132,7 @@ def _disks(snapshot: Snapshot, config: Config) -> Iterator[Finding]:
 def examine_link(peer: Peer) -> Iterator[Finding]:
     """For a peer that cannot be called: it dialled this site, or is linked through a gateway."""
     if not peer.is_linked:
-        fix = f"Check its address under [{peer.protocol}] in relay.toml, and that it admits this site."
+        fix = gateway_fix(peer.protocol)
         yield Finding(peer.label, "connection", "critical", sentence(peer.problem or peer.state), fix)
         return
     more = " For more, run `relay doctor` there." * (peer.protocol == "relay")

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from relay import limits
 from relay.archive.archive import Archive
-from relay.codec.bundle import Columns
 from relay.errors import Reason, Refusal, RelayError
 from relay.local import control
 from relay.local.directory import Site
@@ -83,7 +82,7 @@ class Intake:
             network.check_standing(network.own, time.time())
             if misfit := shelf.misfit(columns):
                 raise Refusal(Reason.TOO_BIG, misfit)
-        if self.queue.overflow.is_full:
+        if self.queue.overflow.is_full and not request.relayed:
             detail = (
                 "The spool is full of products that no peer has taken. Restore a link, or raise spool_size"
             )
@@ -105,7 +104,15 @@ class Intake:
                 *publishing.without_duplicates(columns, bodies, verdict), first, skipped, time.time()
             )
             own = network.own
-            entry = Entry(bundle, network.id, own.site, own.stamp, [own.name], batch=request.batch)
+            entry = Entry(
+                bundle,
+                network.id,
+                own.site,
+                own.stamp,
+                [own.name],
+                batch=request.batch,
+                relayed=request.relayed,
+            )
             shelf.commit(entry)
             self.forward(entry)
         return verdict
@@ -151,7 +158,7 @@ class Submissions:
             return self._advance(request, body)
         except Refusal as refusal:
             self._report(refusal.reason, f"refused an insert: {refusal.detail}", len(request.columns.names))
-            self._failure = control.Failed(f"{refusal}.")
+            self._failure = control.Failed(f"{refusal}.", refusal.reason)
         except RelayError as error:
             self._failure = control.Failed(str(error))
         except OSError as error:
@@ -164,7 +171,7 @@ class Submissions:
     def _advance(self, request: control.Publish, body: Buffer) -> control.Reply | None:
         columns = request.columns
         if self._uploaded:
-            self._store_chunk(columns, body)
+            self._store_chunk(request, body)
         else:
             self._outlets = self._intake.outlets_for(request)
             # A duplicate's chunks are not stored, lest they push other products out of the queue.
@@ -183,7 +190,8 @@ class Submissions:
             verdicts[-1].ids, sorted(duplicates), [each.network.name for each in self._outlets]
         )
 
-    def _store_chunk(self, columns: Columns, chunk: Buffer) -> None:
+    def _store_chunk(self, request: control.Publish, chunk: Buffer) -> None:
+        columns = request.columns
         try:
             columns.check_chunk(self._uploaded - 1, chunk)
         except Refusal:
@@ -191,4 +199,4 @@ class Submissions:
                 f"{decode_name(columns.names[0])!r} changed while it was being read. Insert it again."
             ) from None
         for outlet in self._storing:
-            outlet.shelf.put_chunk(columns, self._uploaded - 1, chunk, own=True)
+            outlet.shelf.put_chunk(columns, self._uploaded - 1, chunk, own=not request.relayed)

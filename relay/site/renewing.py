@@ -22,7 +22,7 @@ def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
     """Revoke every invitation of a name that this site, or a site it invited, has given."""
     with site.editing():
         credentials = load_credentials(site)
-        seen = [read_pass(tuple(chain[:-1])) for chain in _facts(site, "pass").values() if chain[:-1]]
+        seen = [read_pass(tuple(chain[:-1])) for chain in saved_facts(site, "pass").values() if chain[:-1]]
         tickets = _named(name, credentials.invited + seen)
         if spare_newest and len(tickets) == 1:
             raise RelayError(f"{name} has only one invitation. Invite it again first, or leave out --old.")
@@ -41,7 +41,7 @@ def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
     return revoked
 
 
-def _facts(site: Site, kind: str) -> dict[bytes, Any]:
+def saved_facts(site: Site, kind: str) -> dict[bytes, Any]:
     """Empty if the daemon has yet to make its state or to rebuild it."""
     address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
     with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
@@ -68,7 +68,7 @@ def renew(site: Site, name: str, lifetime: float) -> float:
             raise RelayError(f"Only who invited {name!r} can renew it. {_whom_it_invited(credentials)}")
         if not (tickets := [each for each in tickets if not credentials.has_revoked(each)]):
             raise RelayError(f"This site revoked {name}. Give it a new invitation with `relay invite`.")
-        revoked = _facts(site, "revocation").keys()
+        revoked = saved_facts(site, "revocation").keys()
         if not (tickets := [each for each in tickets if revoked.isdisjoint(each.ids)]):
             raise RelayError(
                 f"The invitation of {name} is revoked, or the pass that this site gave it with is. "

@@ -14,6 +14,7 @@ from relay.queue.log import RING_FILE
 from relay.queue.ring import Ring
 from relay.site import config
 from relay.site.credentials import Credentials, load_credentials, save_keys
+from relay.site.renewing import saved_facts
 from relay.subscriptions.parsing import is_file
 from relay.subscriptions.patterns import Patterns
 from relay.trust import invitations
@@ -65,6 +66,8 @@ def invite(
             raise RelayError(
                 f"This site may not invite others to {issuer.network_name}. Ask {issuer.network_name} to."
             )
+        if not saved_facts(site, "revocation").keys().isdisjoint(issuer.ids):
+            raise RelayError(f"This site's pass was revoked. Ask {issuer.network_name} for a new invitation.")
         membership = settings.joined.get(issuer.network, settings.own)
         invitation = invitations.invite(
             issuer,

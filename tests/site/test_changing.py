@@ -64,7 +64,8 @@ def test_the_queue_the_port_and_the_subscription_change_without_ending_a_link(sa
     assert "unlinked" not in site.log_file.read_text()
     assert b"root 0" in harness.relay("read", str(site.invite("reader")), "--once").stdout
     with pytest.raises(api.RelayError, match="Cannot listen"):
-        site.configure(listen=root.address)
+        site.configure(listen=root.address, queue_size="2MB")
+    assert not (site.directory / "queue.resizing").exists()
     assert site.status()["listen"] == moved
 
 

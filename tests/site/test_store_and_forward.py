@@ -2,6 +2,7 @@ import json
 import signal
 
 from relay.demo.sandbox import wait_until
+from relay.local.inlet import Inlet
 from tests.cli.harness import files_in, held, make_files, relay, status, wait_for_count
 
 
@@ -35,3 +36,17 @@ def test_a_full_spool_fails_the_insert_and_keeps_what_was_acknowledged(sandbox, 
     sandbox.start()
     wait_for_count(len(acknowledged), centre)
     assert held(centre)[: len(acknowledged)] == [("wx.ship", name, contents[name]) for name in acknowledged]
+
+
+def test_what_a_gateway_relays_is_not_held_up_by_an_absent_peer(sandbox):
+    class Gateway(Inlet):
+        _is_relaying = True
+
+    site = sandbox.site("gateway", queue_size="2MB", spool_size="1MB")
+    site.join(sandbox.site("absent").invite("gateway", publish="*"))
+    site.start()
+    with Gateway(site.directory) as gateway:
+        for number in range(30):
+            gateway.publish("idd.exp", str(number), bytes(200_000 + number * 10_000))
+    assert site.count() == 30
+    assert not list(site.directory.glob("spool/owed/*"))

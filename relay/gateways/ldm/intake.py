@@ -1,6 +1,5 @@
 """Publishing LDM's products at the site, each known by its signature within its feed."""
 
-import re
 import time
 from typing import BinaryIO
 
@@ -12,19 +11,18 @@ from relay.gateways.ldm.headers import attributes_of
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.receiving import Body
 from relay.gateways.ldm.sorting import scope_of
+from relay.local import control
 from relay.local.batches import Batch
 from relay.local.inlet import Inlet
 from relay.product import decode_name
 from relay.words import format_size
-
-# Any other refusal, such as for a full disk, would meet every product alike, and is worth waiting out.
-_OF_THE_PRODUCT = re.compile(rf"(.*) \(({Reason.NO_RIGHT}|{Reason.TOO_BIG})\)\.", re.DOTALL)
 
 
 class Intake(Inlet):
     """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
 
     _most_open = limits.LDM_OPEN_BATCHES
+    _is_relaying = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)
@@ -100,10 +98,10 @@ class Intake(Inlet):
     def _scope_of(self, group: str) -> str:
         return scope_of(group)
 
-    def _excuses(self, batch: Batch, refusal: str) -> bool:
-        if match := _OF_THE_PRODUCT.fullmatch(refusal):
-            self._refuse(Reason(match[2]), batch.names[0], match[1], len(batch.names))
-        return match is not None
+    def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
+        if reason := refusal.final_reason:
+            self._refuse(reason, batch.names[0], refusal.message, len(batch.names))
+        return reason is not None
 
     def _refuse(self, reason: Reason, identifier: bytes, why: str, count: int = 1) -> None:
         others = f" and {count - 1:,} more" * (count > 1)

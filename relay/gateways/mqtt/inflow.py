@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from relay import limits
-from relay.errors import Reason, RelayError
+from relay.errors import RelayError
 from relay.local import control
 from relay.local.batches import Batch
 from relay.local.directory import Site
@@ -26,11 +26,6 @@ class Arrival(NamedTuple):
     attributes: Attributes | None = None
     key: bytes | None = None
     """If another site has given it an id, or its name and content do not tell it apart."""
-
-
-def final_reason(refusal: str) -> Reason | None:
-    """Why the site refused a product, if waiting would not help."""
-    return next((each for each in (Reason.NO_RIGHT, Reason.TOO_BIG) if refusal.endswith(f"({each}).")), None)
 
 
 class _Delivery(Inlet):
@@ -54,9 +49,9 @@ class _Delivery(Inlet):
     def _acknowledged(self, batch: Batch, reply: control.Published) -> None:
         self._settle(batch)
 
-    def _excuses(self, batch: Batch, refusal: str) -> bool:
-        if reason := final_reason(refusal):
-            detail = f"{batch.group} {decode_name(batch.names[0])!r} was not taken in: {refusal}"
+    def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
+        if reason := refusal.final_reason:
+            detail = f"{batch.group} {decode_name(batch.names[0])!r} was not taken in: {refusal.message}"
             self._report(reason, detail, len(batch.names))
             self._settle(batch)
         else:

@@ -115,6 +115,13 @@ def test_a_downstream_gets_only_what_is_allowed_exported_and_asked_for(gateway):
     assert gateway.pull(1, wanted("EXP", "^own", after=posing.signature)) == own[1:]
 
 
+def test_a_signature_that_is_in_two_feeds_resumes_from_the_first(gateway):
+    first = made("twin", feed="NPOINT")
+    for each in (first, made("between", feed="NPOINT"), made("twin", feed="NGRAPH")):
+        gateway.push(each)
+    assert names(gateway.pull(2, wanted("NPOINT|NGRAPH", after=first[0].signature))) == ["between", "twin"]
+
+
 def test_refusals_are_named_and_do_not_end_the_connection(gateway):
     too_big = made("ok but too big for the queue", bytes(60_000_000), "SPARE")
     refused = [made("not published", feed="FSL5"), too_big, made("ok timeless", feed="SPARE", created=-1)]
