@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/relay demo $(FILES)
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 -q -rs
+	$(BIN)/pytest -n 4 --dist loadfile -q -rs
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -39,7 +39,7 @@ CASES = {
     "unfed so far": ({"networks": [network(unfed=True)], "peers": [peer(since=NOW - 60)]}, "ok", ""),
     "one of two down": ({"peers": [peer(), peer(None, state="down")]}, "warning", "No link to host:1"),
     "only a reader": ({"peers": [peer(role="reader"), peer(None, state="down")]}, "critical", "No link"),
-    "gateway": ({"peers": [peer(state="down", protocol="ldm", problem="no")]}, "warning", "[ldm]"),
+    "gateway": ({"peers": [peer(state="down", protocol="ldm", problem="no")]}, "warning", "ldmd.conf"),
     "lag": ({"peers": [peer(lag=400.0)]}, "warning", "behind"),
     "own clock": ({"peers": [peer(each, clock_offset=-600.0) for each in "ab"]}, "warning", "ahead of those"),
     "a downstream's clock": (

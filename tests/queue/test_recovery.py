@@ -40,7 +40,7 @@ def snapshot(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
-def test_a_clean_restart_changes_nothing(open_bench):
+def test_a_clean_restart_changes_nothing(open_bench, clock):
     bench = open_bench()
     bench.fill(60)
     before = bench.shelf.mark, bench.offered(), bench.queue.log.summary()

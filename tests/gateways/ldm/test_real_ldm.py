@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -91,6 +92,7 @@ def test_samples_cross_two_relays_unchanged_while_each_host_restarts(shared, san
     for part, (stop, start) in enumerate(restarts, 1):
         stop()
         insert(part)
+        restarted = time.time()
         start()
         wait_until(has_all_after_waking, f"the products after restart {part}", interval=0.1)
 
@@ -102,7 +104,10 @@ def test_samples_cross_two_relays_unchanged_while_each_host_restarts(shared, san
     assert sink.run("pqcat") == b"".join(inserted[sequence - 1] for sequence in order)
     assert len(first.held()) == len(second.held()) == len(samples)
     # LDM would drop a repeat unseen, so count what the last connection carried.
-    (downstream,) = wait_until(lambda: [each for each in second.peers() if each["lag"] == 0], "the status")
+    (downstream,) = wait_until(
+        lambda: [each for each in second.peers() if each["lag"] == 0 and each["since"] > restarted],
+        "the status",
+    )
     last_part = sum(map(len, inserted[-len(samples[5::6]) :]))
     assert downstream["bytes_sent"] < last_part + 200 * len(samples[5::6])
 
