@@ -8,6 +8,7 @@ import time
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from random import Random
 
 import pytest
 import trio
@@ -190,3 +191,19 @@ def test_the_examples_in_the_manual(sandbox, tmp_path, monkeypatch):
         for name in ("subscribe", "subscribe_async")
     )
     assert run_python(finite + "\n".join(examples), cwd=tmp_path).count("KOUN") >= 3
+
+
+def test_products_of_one_rush_keep_their_own_attributes(hub, group):
+    random = Random(0)
+    sent = [
+        {
+            f"key {key}": random.choice([key, "", "text"])
+            for key in random.sample(range(24), random.randrange(4))
+        }
+        for _ in range(200)
+    ]
+    with relay.Publisher(hub.directory) as publisher:
+        for number, attributes in enumerate(sent):
+            publisher.send(group, str(number), b"", attributes=attributes)
+            publisher.send(group, str(number // 2), b"")
+    assert [each.attributes for each in relay.subscribe(group, site=hub.directory, follow=False)] == sent

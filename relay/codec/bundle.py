@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Annotated
 
 from blake3 import blake3
@@ -11,20 +11,17 @@ from msgspec import Meta
 from relay import limits
 from relay.codec.records import Count, Group, Id, Name, Record, Time, unpack
 from relay.errors import Reason, Refusal
-from relay.product import ID_BYTES, Buffer, chunk_hash, content_digest, large_digest
+from relay.product import ID_BYTES, Attributes, Buffer, chunk_hash, content_digest, large_digest
 
 SIGNATURE_BYTES = 64
 EPOCH_SHIFT = 32  # A product's number is its origin's epoch, followed by this many bits of count.
 
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Short = Meta(max_length=limits.ATTRIBUTE_LENGTH)
-AttributeMap = Annotated[
-    dict[
-        Annotated[str, _Short],
-        Annotated[str, _Short] | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],
-    ],
-    Meta(max_length=limits.ATTRIBUTES),
-]
+_Text = Annotated[str, _Short]
+_Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Few = Meta(max_length=limits.ATTRIBUTES)
+AttributeMap = Annotated[dict[_Text, _Text | _Whole], _Few]
 
 
 class Columns(Record):
@@ -37,8 +34,8 @@ class Columns(Record):
     digests: bytes
     ids: bytes = b""
     """Empty when each product's id is its digest."""
-    attributes: list[AttributeMap] = []
-    """Empty when no product has any."""
+    attributes: Annotated[dict[_Text, list[_Text | _Whole | None]], _Few] = {}
+    """A column for each key, with None for a product that lacks it."""
     chunks: bytes = b""
     """The chunk hashes of a large product, which has a bundle to itself."""
     scope: Annotated[str, Meta(max_length=limits.GROUP_LENGTH)] = ""
@@ -52,7 +49,7 @@ class Columns(Record):
             and len(self.digests) == count * ID_BYTES
             and len(self.ids) in (0, count * ID_BYTES)
             and (not self.scope or f"{self.group}.".startswith(f"{self.scope}."))
-            and len(self.attributes) in (0, count)
+            and all(len(column) == count for column in self.attributes.values())
             and len(self.chunks) == chunk_count * ID_BYTES
             and (count == 1 if self.chunks else max(self.sizes) <= limits.CHUNK_BYTES)
         ):
@@ -70,6 +67,15 @@ class Columns(Record):
     @property
     def chunk_count(self) -> int:
         return len(self.chunks) // ID_BYTES
+
+    def attribute_rows(self) -> list[Attributes]:
+        keys, columns = tuple(self.attributes), self.attributes.values()
+        if not keys:
+            return [{} for _ in self.names]
+        rows = map(zip, repeat(keys), zip(*columns, strict=True))
+        if any(None in column for column in columns):
+            return [{key: value for key, value in row if value is not None} for row in rows]
+        return list(map(dict, rows))
 
     def check_chunk(self, index: int, chunk: Buffer) -> None:
         length = min(limits.CHUNK_BYTES, self.sizes[0] - index * limits.CHUNK_BYTES)

@@ -50,10 +50,13 @@ class Batch:
         self._digests: list[bytes] = []
         self._keyed_ids: dict[int, bytes] = {}
         self._attributes: dict[int, AttributeMap] = {}
+        self._keys: dict[str, object] = {}
         self._chunk_hashes = b""
         self._large: BinaryIO | None = None
 
-    def has_room(self, size: int) -> bool:
+    def has_room(self, size: int, attributes: Attributes | None = None) -> bool:
+        if attributes and len(self._keys.keys() | attributes) > limits.ATTRIBUTES:
+            return False
         return len(self.names) < limits.BUNDLE_PRODUCTS and self.weight + size <= limits.BUNDLE_BYTES
 
     def add(self, name: bytes, data: bytes, details: Details) -> None:
@@ -77,6 +80,7 @@ class Batch:
             raise RelayError(f"{created} is not a creation time. Give Unix seconds.")
         if attributes:
             self._attributes[len(self.names)], weight = _checked(attributes)
+            self._keys |= attributes
             self.weight += weight
         if key is not None:
             is_id = isinstance(key, GivenId)
@@ -89,6 +93,7 @@ class Batch:
 
     def requests(self) -> Iterator[tuple[control.Publish | control.Upload, Buffer]]:
         rows = range(len(self.names))
+        attributes = [self._attributes.get(row, {}) for row in rows] if self._keys else []
         columns = Columns(
             self.group,
             self.names,
@@ -98,7 +103,7 @@ class Batch:
             b"".join(self._keyed_ids.get(row, self._digests[row]) for row in rows)
             if self._keyed_ids
             else b"",
-            [self._attributes.get(row, {}) for row in rows] if self._attributes else [],
+            {key: [each.get(key) for each in attributes] for key in self._keys},
             self._chunk_hashes,
             self._scope,
         )

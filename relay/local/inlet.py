@@ -152,7 +152,7 @@ class Inlet:
 
     def _add(self, group: str, name: str, loaded: bytes | BinaryIO, details: Details) -> None:
         batch = self._open.get(group) or self._open.get(group := parse_group(group))
-        if batch and not (isinstance(loaded, bytes) and batch.has_room(len(loaded))):
+        if batch and not (isinstance(loaded, bytes) and batch.has_room(len(loaded), details[2])):
             self._dispatch(self._open.pop(group))
             batch = None
         elif not batch and len(self._open) >= self._most_open:

@@ -87,7 +87,12 @@ class Entry(Struct):
         """`content` gives the bytes of the product with an index."""
         columns, absent, via, late = self.bundle.columns, self.bundle.absent, tuple(self.via), self.late
         ids, group, origin = columns.all_ids.hex(" ", ID_BYTES).split(), columns.group, via[0]
-        names, sizes, created, attributes = columns.names, columns.sizes, columns.created, columns.attributes
+        names, sizes, created, attributes = (
+            columns.names,
+            columns.sizes,
+            columns.created,
+            columns.attribute_rows(),
+        )
         for index in indexes:
             yield Product(
                 ids[index],
@@ -98,7 +103,7 @@ class Entry(Struct):
                 received,
                 origin,
                 via,
-                attributes[index] if attributes else {},
+                attributes[index],
                 late,
                 index in absent,
                 partial(_not_held, ids[index]) if index in absent else MethodType(content, index),

@@ -63,7 +63,7 @@ def without_duplicates(columns: Columns, bodies: Buffer, verdict: Verdict) -> tu
         [columns.created[index] for index in kept],
         digests,
         b"" if ids == digests else ids,
-        [columns.attributes[index] for index in kept if columns.attributes],
+        {key: [column[index] for index in kept] for key, column in columns.attributes.items()},
         columns.chunks,
         columns.scope,
     )

@@ -50,8 +50,8 @@ def has_any(entry: Entry, mask: int) -> bool:
     if not columns.group.startswith(_FEEDS):
         return bool(mask & EXP)
     return any(
-        feedtypes.feedtype_in(columns.group, each.get(FEEDTYPE_KEY)) & mask
-        for each in columns.attributes or [{}]
+        feedtypes.feedtype_in(columns.group, carried) & mask
+        for carried in set(columns.attributes.get(FEEDTYPE_KEY, [None]))
     )
 
 

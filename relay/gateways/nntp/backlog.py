@@ -116,7 +116,7 @@ class Backlog:
                 refusal.reason, f"{group} is not sent to {peer.name}: {refusal.detail}", entry.counted
             )
             return None
-        paths = [str(each.get(PATH_ATTRIBUTE, "")) for each in entry.bundle.columns.attributes] or [""]
+        paths = [str(each or "") for each in entry.bundle.columns.attributes.get(PATH_ATTRIBUTE, [""])]
         if peer.name in shipment.path.split("!")[1:] or all(peer.name in each.split("!") for each in paths):
             return None
         shipment.groups = list(dict.fromkeys(filter(None, (group, peer.crosspost))))
