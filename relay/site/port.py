@@ -8,6 +8,7 @@ import trio
 
 from relay import limits
 from relay.errors import RelayError
+from relay.local.ports import listen_on
 from relay.words import format_address
 
 Place = tuple[str, int] | None
@@ -54,11 +55,8 @@ class Port:
 def _listen(place: Place) -> socket.socket | None:
     if not place:
         return None
-    family = socket.AF_INET6 if ":" in place[0] else socket.AF_INET
     try:
-        return socket.create_server(
-            place, family=family, backlog=limits.LISTEN_BACKLOG, dualstack_ipv6=place[0] == "::"
-        )
+        return listen_on(place, limits.LISTEN_BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise RelayError(

@@ -1,7 +1,6 @@
 """Accepting connections, within bounds, and handing each to hypercorn."""
 
 import logging
-import socket
 import ssl
 from collections import Counter
 from typing import Any, cast
@@ -16,6 +15,7 @@ from starlette.types import ASGIApp
 
 from relay import limits
 from relay.errors import Reason, RelayError
+from relay.local.ports import listen_on
 from relay.reports import Report
 from relay.web.access import is_local_address
 from relay.web.setup import Listener
@@ -136,14 +136,8 @@ def _configuration() -> Config:
 
 
 def _bind(wanted: Listener) -> trio.SocketListener:
-    family = socket.AF_INET6 if ":" in wanted.host else socket.AF_INET
     try:
-        bound = socket.create_server(
-            (wanted.host, wanted.port),
-            family=family,
-            backlog=limits.WEB_CONNECTIONS,
-            dualstack_ipv6=wanted.host == "::",
-        )
+        bound = listen_on((wanted.host, wanted.port), limits.WEB_CONNECTIONS)
     except OSError as error:
         cause = (error.strerror or "").partition(" (while")[0]
         raise RelayError(

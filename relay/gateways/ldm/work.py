@@ -24,6 +24,7 @@ from relay.gateways.ldm.programs import Programs
 from relay.gateways.ldm.rtstats import Reporter
 from relay.gateways.ldm.setup import Setup, parse
 from relay.gateways.ldm.upstream import Family, Source, Upstream
+from relay.local.ports import listen_on
 from relay.local.worker import Worker
 from relay.reports import log
 from relay.words import format_address
@@ -147,12 +148,9 @@ class Gateway:
 
     async def _bind(self, address: tuple[str, int]) -> socket.socket:
         """The feeds from upstream go on while the port cannot be had."""
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         while True:
             try:
-                listener = socket.create_server(
-                    address, family=family, backlog=limits.LDM_CLIENTS, dualstack_ipv6=address[0] == "::"
-                )
+                listener = listen_on(address, limits.LDM_CLIENTS)
             except OSError as error:
                 problem = _listening_problem(address, error)
                 if problem != self._problems.get("listen"):

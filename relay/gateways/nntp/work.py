@@ -21,6 +21,7 @@ from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
 from relay.gateways.nntp.standing import cause_of, innermost
+from relay.local.ports import listen_on
 from relay.local.worker import Worker
 from relay.reports import log
 from relay.words import format_address
@@ -107,9 +108,8 @@ class _Gateway:
             await self._port.aclose()
         self._port = self._bound = None
         if address:
-            family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
             try:
-                port = socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
+                port = listen_on(address)
             except OSError as error:
                 self._note_unbound(address, error)
                 return
