@@ -65,7 +65,7 @@ def stem(group):
 
 
 @pytest.fixture
-def pem(tmp_path):
+def pem(tmp_path_factory):
     """A certificate for 127.0.0.1 that is its own authority, with its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=test")
@@ -75,7 +75,7 @@ def pem(tmp_path):
     )
     form = serialization.Encoding.PEM
     private = key.private_bytes(form, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (path := tmp_path / "both.pem").write_bytes(
+    (path := tmp_path_factory.mktemp("tls") / "both.pem").write_bytes(
         builder.sign(key, hashes.SHA256()).public_bytes(form) + private
     )
     return str(path)

@@ -9,7 +9,7 @@ PASSWORD = "s3cret hush/word"
 
 
 def test_tls_and_passwords_work_and_each_mistake_is_named(site, new_broker, pem, group, stem, tmp_path):
-    users, secret = tmp_path / "users", tmp_path / "secret"
+    users, secret = tmp_path / "users", site.directory / "secret"
     subprocess.run([program("mosquitto_passwd"), "-b", "-c", users, "relay", PASSWORD], check=True)
     secret.write_text(f"\ufeff{PASSWORD}\r\n\r\n")
     tls = [f"{key} {pem}" for key in ("cafile", "certfile", "keyfile")]
