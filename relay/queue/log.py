@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from relay import limits
+from relay.codec.bundle import id_at
 from relay.errors import RelayError
-from relay.product import Buffer, Product
+from relay.product import Buffer, Product, content_digest
 from relay.queue.annex import Annex
 from relay.queue.entries import Entry, Query
 from relay.queue.history import HistoryFile
@@ -119,8 +120,12 @@ class Log:
     def search(
         self, query: Query, positions: Iterable[int], allowed: Callable[[Entry], bool] = lambda _: True
     ) -> Found | None:
-        """The first match among these records, preferring a product to its notice."""
-        notice = None
+        """The first match among these records, preferring a product to its notice.
+
+        A publisher can claim any id in its own groups. So an id leads to the content that it was made from
+        or, if it was made from a key, to the groups that had it first.
+        """
+        claimed = notice = None
         for position in positions:
             record = self.read(position, with_body=False)
             if not (record and record.kind == Kind.ENTRY and (query.id or query.name) in record.meta):
@@ -129,10 +134,24 @@ class Log:
                 continue
             place = query.best_in(entry.bundle, entry.bundle.present)
             if place is not None and self.is_whole(entry):
-                return Found(record, entry, place)
+                found = Found(record, entry, place)
+                if query.group or self.gives_its_id(found):
+                    return found
+                if not claimed or claimed.entry.bundle.columns.id_space != entry.bundle.columns.id_space:
+                    claimed = found
             if not notice and (place := query.best_in(entry.bundle, entry.listed)) is not None:
                 notice = Found(record, entry, place)
-        return notice
+        return claimed or notice
+
+    def gives_its_id(self, found: Found) -> bool:
+        bundle, place = found.entry.bundle, found.place
+        if bundle.id(place) != id_at(bundle.columns.digests, place):
+            return False
+        if not bundle.header.whole or bundle.large:
+            return True  # Its digest was checked when it arrived.
+        whole = self.read(found.record.position)
+        body = Entry.load(whole).bundle.body(place) if whole else b""
+        return content_digest(bundle.group.encode(), bundle.columns.names[place], body) == bundle.id(place)
 
     def product(self, product_id: bytes) -> Product | None:
         return self._product(self.search(Query(product_id), self.positions_of(product_id)))

@@ -35,7 +35,7 @@ class Holdings:
 
     def remember(self, product_id: bytes, position: int) -> None:
         """What was just listed is often asked for next, and this spares a scan of the history."""
-        self._positions[product_id] = position
+        self._positions[product_id] = min(position, self._positions.get(product_id, position))
         self._positions.move_to_end(product_id)
         if len(self._positions) > limits.WEB_REMEMBERED_IDS:
             self._positions.popitem(last=False)
@@ -44,12 +44,18 @@ class Holdings:
         """The product, or else its notice."""
         (log, queue), query = self._logs(), Query(product_id)
         remembered = [self._positions[product_id]] if product_id in self._positions else []
-        found = log.search(query, remembered or log.archive.positions_for(query), caller.admits)
-        sightings = queue.positions_of(product_id)
-        while not (found and found.held):
+        if (found := log.search(query, remembered, caller.admits)) and found.held:
+            return log, found
+        found = log.search(query, log.archive.positions_for(query), caller.admits)
+        sightings, positions = queue.positions_of(product_id), []
+        while not (found and found.held and log.gives_its_id(found)):
             position = await trio.to_thread.run_sync(next, sightings, None, limiter=self._lookups)
             if position is None:
-                return log, log.search(query, log.archive.positions_for(query), caller.admits) or found
-            found = log.search(query, [position], caller.admits) or found
-        self.remember(product_id, found.record.position)
+                found = log.search(query, positions + log.archive.positions_for(query), caller.admits)
+                break
+            positions.append(position)
+            found = log.search(query, [position], caller.admits)
+        if found and found.held:
+            self._positions.pop(product_id, None)
+            self.remember(product_id, found.record.position)
         return log, found

@@ -1,10 +1,13 @@
+import time
+
 import pytest
+from msgspec.structs import replace
 
 from relay import limits
 from relay.queue import publishing
 from relay.queue.ids import Seen
 from relay.queue.shelf import Shelf
-from tests.queue.harness import ELSEWHERE, GROUP, THERE, content
+from tests.queue.harness import ELSEWHERE, GROUP, THERE, content, describe
 
 ON, OFF = ("switch", b"on"), ("switch", b"off")
 LARGE_ON, LARGE_OFF = (("switch", content(n, limits.CHUNK_BYTES + 1)) for n in range(2))
@@ -86,3 +89,18 @@ def test_a_request_is_recognised_after_a_crash(open_bench):
     shelf = open_bench(bench.crashed()).shelf
     assert publishing.was_published(shelf, GROUP, b"1" * 16)
     assert not publishing.was_published(shelf, GROUP, b"2" * 16)
+
+
+@pytest.mark.parametrize(("key", "squatter_is_first"), [(None, False), (None, True), (b"key", False)])
+def test_an_id_that_is_claimed_in_another_group_still_leads_to_its_own_product(bench, key, squatter_is_first):
+    real = bench.entry(("warning", b"take cover"), key=key)
+    claim = replace(
+        describe([("warning", b"all clear"), ("padding", b"")], group="other"),
+        ids=real.bundle.id(0) + bytes(16),
+    )
+    claim.digests = claim.ids
+    bundle = ELSEWHERE.seal(claim, b"all clear", 1, 0, time.time())
+    squatter = replace(real, bundle=bundle, origin=ELSEWHERE.own.site)
+    for entry in (squatter, real) if squatter_is_first else (real, squatter):
+        bench.shelf.commit(entry)
+    assert bench.queue.log.product(real.bundle.id(0)).data == b"take cover"
