@@ -18,6 +18,7 @@ from msgspec.structs import asdict
 from relay import limits
 from relay.errors import DamagedError, RelayError
 from relay.files import replacing, sync
+from relay.gateways.nntp.numbers import skip_ahead
 from relay.local import control
 from relay.local.directory import Site
 from relay.local.worker import CURSOR_PREFIX
@@ -145,6 +146,7 @@ def restore(site: Site, source: Path) -> tuple[str, float, str | None]:
             saved_at = _unpack(source, staged.directory)
             name = load_credentials(staged).own.name
             problem = _begin_empty_queue(staged)
+            skip_ahead(staged, saved_at)
         except (DamagedError, *_CLASHES, *_UNREADABLE) as error:
             cause = "a key, a pass or the state is bad" if isinstance(error, DamagedError) else error
             raise RelayError(

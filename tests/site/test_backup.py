@@ -10,6 +10,7 @@ from relay.local.directory import Site
 from relay.site.backup import back_up, restore
 from relay.site.setup import create_site
 from tests.cli.harness import held, insert, relay, wait_for_count, wait_for_link
+from tests.gateways.nntp.news import listening, talking
 
 
 def test_a_restored_site_carries_on(hub, sandbox, group):
@@ -45,6 +46,26 @@ def test_a_restored_site_carries_on(hub, sandbox, group):
     assert sorted(done.read_text()) == ["c", "d", "e"]
     assert site.status()["refusals"] == {}
     assert stat.S_IMODE(site.site.key_file.stat().st_mode) == 0o600
+
+
+def test_a_restored_site_gives_no_article_number_twice(sandbox):
+    site, file = sandbox.site("news", nntp={"listen": sandbox.free_address()}), sandbox.directory / "site.zip"
+
+    def number_of_new(name, count):
+        with talking(listening(site)) as client:
+            insert(site, "wx.text", name, name.encode())
+            wait_until(lambda: client.say("GROUP wx.text").startswith(f"211 {count} "), "a number")
+            return int(client.block("LISTGROUP wx.text").split()[-1])
+
+    site.start()
+    number_of_new("saved", 1)
+    back_up(site.site, file)
+    used = number_of_new("lost", 2)
+    site.stop()
+    shutil.rmtree(site.directory)
+    restore(site.site, file)
+    site.start()
+    assert number_of_new("new", 1) > used
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
@@ -24,6 +25,8 @@ ARTICLE_BYTES = 1_000_000
 
 _RECORDS_PER_TURN = 1_000
 _PAGE_ROWS = 256
+_SKIPPED_AT_LEAST = 100_000
+_SKIPPED_AT_MOST = 100_000_000  # Article numbers end at 2**31.
 _RUN = "select name, first, count, position, tag from runs"
 _migrations = Migrations("nntp-numbers")
 
@@ -38,6 +41,22 @@ def create_tables(database: Database) -> None:
         create unique index runs_by_tag on runs (tag, position);
         create index runs_by_age on runs (oldest);
     """)
+
+
+def skip_ahead(site: Site, saved_at: float) -> None:
+    """For a restored site. The original went on giving numbers, and a newsreader ignores any that it has had.
+
+    So each group leaves out what ten times its usual pace would have used since the backup.
+    """
+    if not (path := database_path(site, "numbers")).exists():
+        return
+    with closing(open_database(path, _migrations)) as connection, connection:
+        connection.execute("delete from runs")
+        connection.execute(
+            """update groups set next = next
+                + cast(min(?, max(?, 10 * next * ? / max(? - created, 1))) as integer)""",
+            (_SKIPPED_AT_MOST, _SKIPPED_AT_LEAST, time.time() - saved_at, saved_at),
+        )
 
 
 class Run(NamedTuple):
