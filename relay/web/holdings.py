@@ -47,7 +47,8 @@ class Holdings:
         if (found := log.search(query, remembered, caller.admits)) and found.held:
             return log, found
         found = log.search(query, log.archive.positions_for(query), caller.admits)
-        sightings, positions = queue.positions_of(product_id), []
+        sightings = queue.positions_of(product_id)
+        positions: list[int] = []
         while not (found and found.held and log.gives_its_id(found)):
             position = await trio.to_thread.run_sync(next, sightings, None, limiter=self._lookups)
             if position is None:
