@@ -21,10 +21,10 @@ def backup(file: Path) -> None:
     """
     from relay.site.backup import back_up
 
-    left_out = back_up(Site.existing(), file)
+    remarks = back_up(Site.existing(), file)
     say(f"Saved {format_size(file.stat().st_size)} in {file}. It holds the site's key, so keep it secret.")
-    for path in left_out:
-        say(f"{path} lies outside the site, so it is left out. Save it too.")
+    for remark in remarks:
+        say(remark)
 
 
 @click.command()

@@ -197,7 +197,7 @@ class Drain(Struct):
         parts += [f"no peer has confirmed its products in {counted(self.owed_groups, 'group')}"] * bool(
             self.owed_groups
         )
-        parts += ["it runs the leader's rules"] * self.leading
+        parts += ["it runs the leader's rules until another member that has them takes over"] * self.leading
         return listed(parts) if parts else ""
 
 

@@ -28,6 +28,7 @@ from relay.queue.ring import Ring
 from relay.queue.state import State
 from relay.site.acting import cursor_position
 from relay.site.config import load_config, named_files
+from relay.site.confirming import unconfirmed_groups
 from relay.site.credentials import load_credentials
 from relay.words import format_size
 
@@ -36,7 +37,7 @@ VERSION = 1
 _MANIFEST = "relay-backup.json"
 _FOLDER = "site"
 # A cursor is saved after the jobs and rows that it has passed, so it must be copied before them.
-_STATE = (STATE_FILE, "cursors/*.v1", "actions*/actions.db", "mqtt/*.db", "nntp/*.db", "watch-*.db")
+_STATE = (STATE_FILE, "cursors/*.v1", "actions*/actions.db", "mqtt/*.db", "nntp/*.db")
 _PLAIN = ("web-tokens", "statistics.v1", "ldm-feeds.json")
 _UNREADABLE = (
     zipfile.BadZipFile,
@@ -56,20 +57,21 @@ class _Manifest(msgspec.Struct):
     time: float = 0.0
 
 
-def back_up(site: Site, target: Path) -> list[Path]:
-    """Returns the files that the config names outside the site, which are left out."""
+def back_up(site: Site, target: Path) -> list[str]:
+    """Returns a sentence for each thing that is left out and that the user might expect."""
     if target.exists() and not _is_backup(target):
         raise RelayError(f"{target} exists, and is not a backup of a site. Give the name of a new file.")
-    _bring_up_to_date(site)
     with (
         TemporaryDirectory(prefix=".relay-", dir=site.directory) as scratch,
         replacing(target, mode=0o600) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
     ):
         archive.writestr(_MANIFEST, msgspec.json.encode(_Manifest(VERSION, time.time())))
+        remarks = _add_ledgers(site, archive, Path(scratch))
+        _bring_up_to_date(site)
         state = [path for pattern in _STATE for path in sorted(site.directory.glob(pattern))]
         for path in state:
-            archive.write(_snapshot(path, Path(scratch)), _name_of(site, path))
+            archive.write(_snapshot(path, Path(scratch, "copy.db")), _name_of(site, path))
         with site.editing():
             load_credentials(site)
             named = dict.fromkeys(Path(os.path.normpath(path)) for path in _configured(site))
@@ -84,7 +86,21 @@ def back_up(site: Site, target: Path) -> list[Path]:
             for path in dict.fromkeys((*own, *inside)):
                 if path.is_file() and path not in (*state, site.directory / RING_FILE):
                     archive.write(path, _name_of(site, path))
-    return [path for path in named if not path.is_relative_to(home)]
+    outside = (path for path in named if not path.is_relative_to(home))
+    return remarks + [f"{path} lies outside the site, so it is left out. Save it too." for path in outside]
+
+
+def _add_ledgers(site: Site, archive: zipfile.ZipFile, scratch: Path) -> list[str]:
+    """A restored site must not take a watched file for published if only the lost queue had it."""
+    copies = {path: _snapshot(path, scratch / path.name) for path in site.directory.glob("watch-*.db")}
+    if copies and (owed := unconfirmed_groups(site, limits.BACKUP_CONFIRMATION_WAIT)):
+        return [
+            f"No peer has confirmed all that was published to {owed[0]}, so after a restore `relay watch` "
+            "sends every file in its directory again. To avoid that, back up while a peer is linked."
+        ]
+    for path, copy in copies.items():
+        archive.write(copy, _name_of(site, path))
+    return []
 
 
 def _is_backup(path: Path) -> bool:
@@ -120,10 +136,10 @@ def _name_of(site: Site, path: Path) -> str:
     return f"{_FOLDER}/{path.relative_to(site.directory)}"
 
 
-def _snapshot(path: Path, scratch: Path) -> Path:
+def _snapshot(path: Path, copy: Path) -> Path:
     if path.suffix != ".db":
         return path
-    (copy := scratch / "copy.db").unlink(missing_ok=True)
+    copy.unlink(missing_ok=True)
     try:
         with (
             closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as source,

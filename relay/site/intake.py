@@ -70,6 +70,8 @@ class Intake:
         if columns.group == SITES_GROUP:
             raise Refusal(Reason.NO_RIGHT, f"Only relayd writes to {SITES_GROUP}. Choose another group")
         passes = [self.credentials.named(request.network)] if request.network else self.credentials.active
+        if self.is_shadow and request.relayed:
+            passes = [self.credentials.own]  # What its LDMs send stays here.
         if self.is_shadow and passes != [self.credentials.own]:
             detail = "This site is a shadow, and publishes nothing. To try its rules, keep the product here"
             raise Refusal(Reason.NO_RIGHT, f"{detail} with --network {self.credentials.own.network_name}")

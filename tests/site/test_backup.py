@@ -121,3 +121,23 @@ def test_a_backup_replaces_only_a_backup(saved):
     back_up(site, saved)
     with pytest.raises(RelayError, match="is not a backup"):
         back_up(site, site.key_file)
+
+
+def test_a_watched_file_that_no_peer_had_is_sent_again_after_a_restore(sandbox):
+    site, hub, file = sandbox.site("field"), sandbox.site("base"), sandbox.directory / "site.zip"
+    (folder := sandbox.directory / "outbox").mkdir()
+    (folder / "report").write_text("hail")
+
+    def watch():
+        return relay("watch", "-g", "wx", "--once", "--settle", "0s", folder, site=site).stdout
+
+    assert b"report" in watch()
+    assert back_up(site.site, file) == []
+    assert any("watch-" in name for name in zipfile.ZipFile(file).namelist())
+    site.join(hub.invite("field", publish="wx"))
+    (folder / "owed").write_text("wind")
+    assert b"owed" in watch()
+    assert "No peer has confirmed" in relay("backup", file, site=site).said
+    shutil.rmtree(site.directory)
+    restore(site.site, file)
+    assert b"owed" in watch()

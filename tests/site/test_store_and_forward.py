@@ -38,10 +38,11 @@ def test_a_full_spool_fails_the_insert_and_keeps_what_was_acknowledged(sandbox, 
     assert held(centre)[: len(acknowledged)] == [("wx.ship", name, contents[name]) for name in acknowledged]
 
 
-def test_what_a_gateway_relays_is_not_held_up_by_an_absent_peer(sandbox):
-    class Gateway(Inlet):
-        _is_relaying = True
+class Gateway(Inlet):
+    _is_relaying = True
 
+
+def test_what_a_gateway_relays_is_not_held_up_by_an_absent_peer(sandbox):
     site = sandbox.site("gateway", queue_size="2MB", spool_size="1MB")
     site.join(sandbox.site("absent").invite("gateway", publish="*"))
     site.start()
@@ -50,3 +51,12 @@ def test_what_a_gateway_relays_is_not_held_up_by_an_absent_peer(sandbox):
             gateway.publish("idd.exp", str(number), bytes(200_000 + number * 10_000))
     assert site.count() == 30
     assert not list(site.directory.glob("spool/owed/*"))
+
+
+def test_what_a_gateway_relays_to_a_shadow_stays_there(sandbox):
+    site = sandbox.site("shadow", shadow=True)
+    site.join(sandbox.site("live").invite("shadow", publish="*"))
+    site.start()
+    with Gateway(site.directory) as gateway:
+        gateway.publish("idd.exp", "from an LDM", b"")
+    assert list(gateway.networks) == ["shadow"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
+from relay import limits
 from relay.errors import Reason
 from relay.gateways.nntp import letters
 from relay.gateways.nntp.database import database_path, open_database
@@ -25,8 +26,6 @@ ARTICLE_BYTES = 1_000_000
 
 _RECORDS_PER_TURN = 1_000
 _PAGE_ROWS = 256
-_SKIPPED_AT_LEAST = 100_000
-_SKIPPED_AT_MOST = 100_000_000  # Article numbers end at 2**31.
 _RUN = "select name, first, count, position, tag from runs"
 _migrations = Migrations("nntp-numbers")
 
@@ -55,7 +54,7 @@ def skip_ahead(site: Site, saved_at: float) -> None:
         connection.execute(
             """update groups set next = next
                 + cast(min(?, max(?, 10 * next * ? / max(? - created, 1))) as integer)""",
-            (_SKIPPED_AT_MOST, _SKIPPED_AT_LEAST, time.time() - saved_at, saved_at),
+            (limits.NNTP_SKIPPED_AT_MOST, limits.NNTP_SKIPPED_AT_LEAST, time.time() - saved_at, saved_at),
         )
 
 
