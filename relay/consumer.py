@@ -4,10 +4,21 @@ import select
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
+from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import BinaryIO, Self
 
+from relay.errors import RelayError
+from relay.files import lock_file
 from relay.product import Product
+
+
+def claim_directory(directory: Path) -> BinaryIO:
+    """Make the directory in which a reader keeps its place, and lock it until the file is closed."""
+    directory.mkdir(parents=True, exist_ok=True)
+    if not (lock := lock_file(directory / "lock")):
+        raise RelayError(f"Another reader is using {directory}. Stop it, or give this one its own directory.")
+    return lock
 
 
 class Supply(ABC):

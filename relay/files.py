@@ -1,5 +1,6 @@
 """Writing files so that they appear whole or not at all."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,17 @@ def replacing(path: Path, *, mode: int | None = None) -> Iterator[BinaryIO]:
     finally:
         draft.unlink(missing_ok=True)
     sync(path.parent)
+
+
+def lock_file(path: Path, *, wait: bool = False) -> BinaryIO | None:
+    """A lock that lasts until the file is closed, or None if another process has it."""
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
 
 
 def sync(path: Path | str) -> None:

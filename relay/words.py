@@ -116,6 +116,11 @@ def format_time(moment: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
+def format_ending(status: int) -> str:
+    """How a process ended, to follow its name."""
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,6 +1,5 @@
 """Where a site's files are, and the locks and socket by which its processes find each other."""
 
-import fcntl
 import os
 import socket
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relay.errors import RelayError
+from relay.files import lock_file
 
 _LONGEST_SOCKET_PATH = 100
 
@@ -36,14 +36,7 @@ class Site:
         return site
 
     def lock(self, name: str, *, wait: bool = False) -> BinaryIO | None:
-        """A lock that lasts until the file is closed, or None if another process has it."""
-        file = (self.directory / f"{name}.lock").open("ab")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            return None
-        return file
+        return lock_file(self.directory / f"{name}.lock", wait=wait)
 
     @contextmanager
     def editing(self) -> Iterator[None]:

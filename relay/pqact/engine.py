@@ -1,6 +1,5 @@
 """Acting on products. A site, a reader and a replay all drive this one class, through `running.run`."""
 
-import fcntl
 import os
 import sqlite3
 import threading
@@ -14,6 +13,7 @@ from xxhash import xxh32_hexdigest
 
 from relay import limits
 from relay.errors import Reason, RelayError
+from relay.files import lock_file
 from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, Backlog
 from relay.pqact.decoders import Decoders
 from relay.pqact.dispatch import Dispatcher
@@ -47,11 +47,9 @@ class Engine:
     ) -> None:
         """It keeps its files in `state`. Neither names nor expiry can reach those, or its owner's `own`."""
         state.mkdir(parents=True, exist_ok=True)
-        self._claim = (state / "actions.lock").open("ab")
-        try:
-            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RelayError(f"Another process is running the rules from {state}. Stop it first.") from None
+        if not (claim := lock_file(state / "actions.lock")):
+            raise RelayError(f"Another process is running the rules from {state}. Stop it first.")
+        self._claim = claim
         self.backlog = Backlog(state)
         self._state, self._replaying, self._own = state, replaying, own
         self._lock = threading.RLock()

@@ -1,6 +1,5 @@
 """The caller's side of a reader: handing out what has arrived, and saving how far it has got."""
 
-import fcntl
 import os
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from blake3 import blake3
 
-from relay.consumer import Supply
+from relay.consumer import Supply, claim_directory
 from relay.errors import DamagedError, RelayError
 from relay.peer.context import Settings
 from relay.queue.entries import Query
@@ -74,14 +73,9 @@ class Reader(Supply):
 
     def _open_inbox(self, stack: ExitStack, directory: Path | None, network: bytes) -> Inbox:
         directory = directory or Path(stack.enter_context(TemporaryDirectory(prefix="relay-")))
-        directory.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(claim_directory(directory))
         try:
-            fcntl.flock(stack.enter_context((directory / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             return stack.enter_context(closing(Inbox(directory, network, self._wake)))
-        except BlockingIOError:
-            raise RelayError(
-                f"Another reader is using {directory}. Stop it, or give this one its own directory."
-            ) from None
         except DamagedError:
             raise DamagedError(
                 f"{directory} is damaged. Delete it, and give --since to say where to start."

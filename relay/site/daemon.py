@@ -14,6 +14,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
+from relay.local.ports import adopted
 from relay.logs import maintain_log
 from relay.peer.context import Context
 from relay.peer.driver import Driver
@@ -25,7 +26,7 @@ from relay.settings import Table
 from relay.site.config import Config, load_config
 from relay.site.credentials import Credentials, keep_renewed, load_credentials
 from relay.site.pooling import Pooling
-from relay.site.port import Port, adopted
+from relay.site.port import Port
 from relay.site.recorder import RecordedIntake, Recorder
 from relay.site.roll import Roll
 from relay.site.server import ControlServer

@@ -8,7 +8,7 @@ import trio
 
 from relay import limits
 from relay.errors import RelayError
-from relay.local.ports import listen_on
+from relay.local.ports import adopted, listen_on
 from relay.words import format_address
 
 Place = tuple[str, int] | None
@@ -62,7 +62,3 @@ def _listen(place: Place) -> socket.socket | None:
         raise RelayError(
             f"Cannot listen on {format_address(*place)}: {cause.lower()}. Change `listen` in relay.toml."
         ) from None
-
-
-def adopted(listener: socket.socket) -> trio.SocketListener:
-    return trio.SocketListener(trio.socket.from_stdlib_socket(listener))

@@ -19,7 +19,7 @@ from relay.queue.holds import Hold
 from relay.queue.writer import Queue
 from relay.reports import log
 from relay.site.services import Service
-from relay.words import format_duration, printable
+from relay.words import format_duration, format_ending, printable
 
 _HOLD_PREFIX = f"local {CURSOR_PREFIX}".encode()
 _REASONS = {reason.value: reason for reason in Reason}
@@ -110,10 +110,7 @@ class _Supervisor:
             while True:
                 started, self._pausing = trio.current_time(), trio.CancelScope()
                 try:
-                    status = await self._run_once()
-                    ending = (
-                        f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-                    )
+                    ending = format_ending(await self._run_once())
                 except OSError as error:
                     ending = f"could not be started: {error.strerror}"
                 if trio.current_time() > started + limits.WORKER_PAUSE:

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from relay import limits
 from relay.errors import Reason, RelayError
-from relay.local.ports import listen_on
+from relay.local.ports import adopted, listen_on
 from relay.reports import Report
 from relay.web.access import is_local_address
 from relay.web.setup import Listener
@@ -143,7 +143,7 @@ def _bind(wanted: Listener) -> trio.SocketListener:
         raise RelayError(
             f"Cannot listen on {wanted.address}: {cause}. Change listen in the [web] table, or --web."
         ) from None
-    return trio.SocketListener(trio.socket.from_stdlib_socket(bound))
+    return adopted(bound)
 
 
 def _tls_context(wanted: Listener) -> ssl.SSLContext | None:

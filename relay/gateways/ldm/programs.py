@@ -22,7 +22,7 @@ from relay.gateways.ldm.conf_execs import NEED_QUEUE
 from relay.gateways.ldm.setup import Setup, environment, tools_folder
 from relay.gateways.ldm.tools.links import link_tools
 from relay.reports import log
-from relay.words import format_duration, printable
+from relay.words import format_duration, format_ending, printable
 
 # This leads a program's process group, and ends the group when its input closes, however the worker died.
 _GUARD = f"trap '' TERM; read _; kill -TERM 0; sleep {limits.LDM_PROGRAM_STOP_WAIT}; kill -KILL 0"
@@ -75,10 +75,7 @@ class _Program:
             while True:
                 started = trio.current_time()
                 try:
-                    status = await self._run_guarded()
-                    ending = (
-                        f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-                    )
+                    ending = format_ending(await self._run_guarded())
                 except OSError as error:
                     ending = f"could not be started in {self._home}: {error.strerror}"
                 if trio.current_time() > started + limits.LDM_PROGRAM_PAUSE:

@@ -1,6 +1,5 @@
 """A feed straight from an LDM, for a reader that has no site."""
 
-import fcntl
 import os
 import threading
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relay import limits
-from relay.consumer import Supply
+from relay.consumer import Supply, claim_directory
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.asking import specs_for
 from relay.gateways.ldm.client import open_body
@@ -62,7 +61,7 @@ class LdmSupply(Supply):
         self._is_caught_up = False
         with ExitStack() as stack:
             if directory:
-                _lock(directory, stack)
+                stack.enter_context(claim_directory(directory))
             self._saved = load_marks(self._file) if self._file else {}
             start = time.time() - limits.LDM_BACKLOG if since is None else since
             self._mark, self._saved_at = self._saved.get(self._key) or Mark(start), 0.0
@@ -110,16 +109,6 @@ class LdmSupply(Supply):
             self._line.close()
             self._note_progress()
             self._save()
-
-
-def _lock(directory: Path, stack: ExitStack) -> None:
-    directory.mkdir(parents=True, exist_ok=True)
-    try:
-        fcntl.flock(stack.enter_context((directory / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise RelayError(
-            f"Another reader is using {directory}. Stop it, or give this one its own directory."
-        ) from None
 
 
 class _Line:

@@ -21,7 +21,7 @@ from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
 from relay.gateways.nntp.standing import cause_of, innermost
-from relay.local.ports import listen_on
+from relay.local.ports import adopted, listen_on
 from relay.local.worker import Worker
 from relay.reports import log
 from relay.words import format_address
@@ -113,7 +113,7 @@ class _Gateway:
             except OSError as error:
                 self._note_unbound(address, error)
                 return
-            self._port, self._bound = trio.SocketListener(trio.socket.from_stdlib_socket(port)), address
+            self._port, self._bound = adopted(port), address
             self._nursery.start_soon(self._accept, self._port)
             log.info("listening on %s", format_address(*address))
         self._problem = None
