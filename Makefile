@@ -4,13 +4,17 @@ BIN := .venv/bin
 # Tests and benchmarks start thousands of processes, none of which should compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint sim bench
+.PHONY: demo test torture lint sim bench
 
 demo: .venv/installed
 	$(BIN)/relay demo $(FILES)
 
 test: .venv/installed
 	$(BIN)/pytest -n 4 --dist loadfile -q -rs
+
+torture: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[torture]'
+	$(BIN)/pytest tests/promises --torture --timeout 7200 -rs $(if $(ONLY),-k '$(ONLY)') $(if $(SEED),--seed $(SEED))
 
 lint: .venv/installed
 	$(BIN)/ruff check
