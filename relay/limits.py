@@ -283,6 +283,7 @@ LDM_REFUSED_REDIAL_WAIT = 1 * MINUTE
 
 # LDM: feeds
 LDM_BACKLOG = 1 * HOUR
+LDM_LEAST_QUEUE = 5 * MINUTE  # An idle feed that is back within this time is taken to have missed nothing.
 LDM_OPEN_BATCHES = 384  # The IDD has hundreds of busy groups.
 LDM_SWITCH_INTERVAL = 1 * MINUTE
 LDM_RECENT_SIGNATURES = 100_000

@@ -18,10 +18,14 @@ class Mark(NamedTuple):
     """Nothing that was created before this is asked for."""
     signature: bytes | None = None
     """Of the last product that was dealt with."""
+    before: bytes | None = None
+    """Of the one before. A feed resumes there, and gets the last again if the upstream has lost nothing."""
+    idle_at: float = 0.0
+    """When the feed was last known to have nothing more to bring."""
 
-    def after(self, info: Info, now: float, latency: float) -> "Mark":
+    def after(self, info: Info, before: bytes | None, now: float, latency: float) -> "Mark":
         """Products come out of order, so those that follow may be older, by up to the `latency`."""
-        return Mark(max(self.start, min(info.created, now) - latency), info.signature)
+        return Mark(max(self.start, min(info.created, now) - latency), info.signature, before)
 
 
 def load_marks(path: Path) -> dict[str, Mark]:
@@ -30,12 +34,10 @@ def load_marks(path: Path) -> dict[str, Mark]:
         if stored["version"] > _VERSION:
             raise RelayError(f"{path} has format {stored['version']}, from a newer relay. Upgrade this one.")
         marks = {
-            key: Mark(float(start), bytes.fromhex(signature) or None)
-            for key, (start, signature) in stored["marks"].items()
+            key: Mark(float(start), _signature(last), _signature(before), float(idle_at))
+            for key, (start, last, before, idle_at) in stored["marks"].items()
         }
-        if all(
-            each.start >= 0 and len(each.signature or b"") in (0, SIGNATURE_BYTES) for each in marks.values()
-        ):
+        if all(each.start >= 0 for each in marks.values()):
             return marks
     except FileNotFoundError:
         return {}
@@ -44,7 +46,16 @@ def load_marks(path: Path) -> dict[str, Mark]:
     raise DamagedError(f"{path} is damaged. Delete it, and the last hour is asked for again.")
 
 
+def _signature(text: str) -> bytes | None:
+    if len(signature := bytes.fromhex(text)) not in (0, SIGNATURE_BYTES):
+        raise ValueError(text)
+    return signature or None
+
+
 def save_marks(path: Path, marks: dict[str, Mark]) -> None:
-    rows = {key: [each.start, (each.signature or b"").hex()] for key, each in marks.items()}
+    rows = {
+        key: [start, (last or b"").hex(), (before or b"").hex(), idle_at]
+        for key, (start, last, before, idle_at) in marks.items()
+    }
     with replacing(path) as file:
         file.write(json.dumps({"version": _VERSION, "marks": rows}).encode())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from relay import limits
 from relay.consumer import Supply, claim_directory
@@ -32,6 +32,9 @@ _SAVE_INTERVAL = 1.0
 _IDLE_WAIT = 0.25
 _HEADER_BYTES = 1024
 _BUNDLE = 512
+
+_Step: TypeAlias = tuple[Info, bytes | None]
+"""A product, and the signature of the one that the LDM offered before it."""
 
 
 class LdmSupply(Supply):
@@ -57,7 +60,7 @@ class LdmSupply(Supply):
         self._key = f"{source} for {subscription.text}"
         self._sync = sync
         self._file = directory / MARKS_FILE if directory else None
-        self._handed: deque[Info] = deque()
+        self._handed: deque[_Step] = deque()
         self._is_caught_up = False
         with ExitStack() as stack:
             if directory:
@@ -65,7 +68,7 @@ class LdmSupply(Supply):
             self._saved = load_marks(self._file) if self._file else {}
             start = time.time() - limits.LDM_BACKLOG if since is None else since
             self._mark, self._saved_at = self._saved.get(self._key) or Mark(start), 0.0
-            self._line = _Line(subscription, Sorter(rules), directory)
+            self._line = _Line(subscription, Sorter(rules), directory, self._mark.signature)
             self._upstream = _Upstream(source, self._line, self._mark, patient)
             self._upstream.start()
             self._resources = stack.pop_all()
@@ -76,7 +79,7 @@ class LdmSupply(Supply):
             self._save()
         is_over, error = self._line.has_paused or self._upstream.is_quiet, self._upstream.error
         arrivals = self._line.hand_out()
-        self._handed.extend(info for info, _ in arrivals)
+        self._handed.extend(step for step, _ in arrivals)
         self.unfinished.extend(product for _, product in arrivals)
         self._is_caught_up = is_over and not arrivals
         if error and not arrivals:
@@ -94,7 +97,7 @@ class LdmSupply(Supply):
         while len(self._handed) > len(self.unfinished):
             last = self._handed.popleft()
         if last:
-            self._mark = self._mark.after(last, time.time(), limits.LDM_BACKLOG)
+            self._mark = self._mark.after(*last, time.time(), limits.LDM_BACKLOG)
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
@@ -116,21 +119,26 @@ class _Line:
 
     is_broken = False
 
-    def __init__(self, subscription: Subscription, sorter: Sorter, directory: Path | None) -> None:
+    def __init__(
+        self, subscription: Subscription, sorter: Sorter, directory: Path | None, last: bytes | None
+    ) -> None:
         self.has_begun = self.has_paused = False
         self.wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         weakref.finalize(self, os.close, self.wakeup)
         self._subscription = subscription
         self._sorter = sorter
         self._directory = directory
-        self._arrivals: deque[tuple[Info, Product]] = deque()
+        self._arrivals: deque[tuple[_Step, Product]] = deque()
         self._weight = 0
         self._is_closed = False
         self._room = threading.Condition()
         self._group = ""
+        self._before = self._offered = last
 
     def wants(self, info: Info) -> bool:
         self.has_begun = True
+        if info.signature != self._offered:
+            self._before, self._offered = self._offered, info.signature
         self._group = self._sorter.group(info.feedtype, info.identifier)
         terms = self._subscription.terms(self._group)
         if not (terms and terms.takes_name(info.identifier)):
@@ -146,7 +154,7 @@ class _Line:
             while self._weight > limits.UNDELIVERED_BYTES and not self._is_closed:
                 self._wake()
                 self._room.wait()
-            self._arrivals.append((info, product))
+            self._arrivals.append(((info, self._before), product))
             self._weight += info.size + _HEADER_BYTES
 
     def dispatch(self, age: float = 0.0) -> int:
@@ -162,10 +170,10 @@ class _Line:
         self.has_paused = self.has_begun
         self._wake()
 
-    def hand_out(self) -> list[tuple[Info, Product]]:
+    def hand_out(self) -> list[tuple[_Step, Product]]:
         with self._room:
             arrivals = [self._arrivals.popleft() for _ in range(min(len(self._arrivals), _BUNDLE))]
-            self._weight -= sum(info.size + _HEADER_BYTES for info, _ in arrivals)
+            self._weight -= sum(product.size + _HEADER_BYTES for _, product in arrivals)
             self._room.notify()
         return arrivals
 

@@ -17,7 +17,7 @@ from relay.gateways.ldm.recent import Recent
 from relay.gateways.ldm.switching import Score
 from relay.product import decode_name
 from relay.reports import Report, log
-from relay.words import format_address, printable
+from relay.words import format_address, format_time, printable
 
 _FIRST_REDIAL = 0.1
 
@@ -129,7 +129,7 @@ class Upstream(threading.Thread):
             closing(Receiver(connection.link, feed)) as receiver,
         ):
             self.standing.use(connection)
-            wanted = ProductClass(self.source.specs, self.mark.start, after=self.mark.signature)
+            wanted = ProductClass(self.source.specs, self.mark.start, after=self.mark.before)
             requester = Requester(connection.link, wanted, receiver, primary=self.primary)
             try:
                 connection.converse(until=lambda: requester.is_granted or self._stopping.is_set())
@@ -157,10 +157,15 @@ class Feed(Sink):
         self._selection = Selection(upstream.source.specs)
         self._taker, self._recent = upstream.family.taker()
         self._score = Score(time.monotonic())
-        self._last: Info | None = None
-        self._unsettled: tuple[int, Info] | None = None
+        self._previous = self._awaited = upstream.mark.signature
+        # The last product of a quiet feed may have left the upstream's queue long before the link broke.
+        self._is_in_doubt = time.time() > upstream.mark.idle_at + limits.LDM_LEAST_QUEUE
+        self._last: tuple[Info, bytes | None] | None = None
+        self._unsettled: tuple[int, tuple[Info, bytes | None]] | None = None
 
     def wants(self, info: Info) -> bool:
+        if self._awaited and self._is_overlap(info):
+            return False
         if info.signature in self._recent:
             self._score.duplicates += 1
         elif not self._selection.matches(info.feedtype, info.identifier):
@@ -168,8 +173,20 @@ class Feed(Sink):
             self._upstream.report(Reason.NO_RIGHT, detail, 1)
         elif self._taker.wants(info):
             return True
-        self._last = info
+        self._note_dealt_with(info)
         return False
+
+    def _is_overlap(self, first: Info) -> bool:
+        awaited, self._awaited = self._awaited, None
+        if first.signature != awaited and self._is_in_doubt:
+            detail = (
+                f"{self._upstream.source} no longer has the last product that it sent, so others may be lost"
+            )
+            self._upstream.report(Reason.GAP, f"{detail}, up to {format_time(max(0, first.created))}", 1)
+        return first.signature == awaited
+
+    def _note_dealt_with(self, info: Info) -> None:
+        self._last, self._previous = (info, self._previous), info.signature
 
     def open_body(self, size: int) -> BinaryIO:
         return self._taker.open_body(size)
@@ -179,7 +196,7 @@ class Feed(Sink):
         if len(self._upstream.family.members) > 1:
             self._recent.add(info.signature)
         self._score.new += 1
-        self._last = info
+        self._note_dealt_with(info)
 
     def pause(self) -> None:
         self._taker.note_pause()
@@ -200,11 +217,13 @@ class Feed(Sink):
         upstream, now = self._upstream, time.time()
         if self._unsettled:
             self._taker.settle(self._unsettled[0])
-            upstream.mark = upstream.mark.after(self._unsettled[1], now, upstream.latency)
+            upstream.mark = upstream.mark.after(*self._unsettled[1], now, upstream.latency)
             self._unsettled = None
         if last := self._last:
             self._unsettled, self._last = (self._taker.dispatch(), last), None
-            upstream.standing.lag = max(0.0, now - last.created)
+            upstream.standing.lag = max(0.0, now - last[0].created)
+        elif not (self._awaited and self._is_in_doubt):
+            upstream.mark = upstream.mark._replace(idle_at=now - now % limits.MINUTE)
 
     def _should_switch(self, now: float) -> bool:
         rivals = [each for each in self._upstream.family.members if each is not self._upstream]

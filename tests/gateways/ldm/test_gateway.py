@@ -194,8 +194,10 @@ def test_a_feed_resumes_after_a_reclass_a_reload_a_stop_and_a_kill(sandbox):
             upstream.products.append(products[number])
             gateway.site.start()
             gateway.await_names([f"grid {number}"])
-            assert [asked.after for asked, _ in upstream.requests[-2:]] == [last, last]
-        assert upstream.sent == names(upstream.products)
+            before = upstream.products[-3][0].signature
+            assert [asked.after for asked, _ in upstream.requests[-2:]] == [before, before]
+        assert upstream.sent[3:] == ["grid 1", "grid 2", "grid 2", "grid 3"]
+        assert "gap" not in gateway.site.status()["refusals"]
         assert [each.name for each in gateway.held()] == names(products)
 
 
@@ -229,7 +231,7 @@ def test_an_alternate_fills_in_and_takes_over(sandbox):
         assert [mode for each in (first, second) for _, mode in each.requests] == [PRIMARY, ALTERNATE]
         first.close()
         wait_until(lambda: second.requests[1:], "the switch")
-        assert (second.requests[1][0].after, second.requests[1][1]) == (late[0].signature, PRIMARY)
+        assert (second.requests[1][0].after, second.requests[1][1]) == (both[0].signature, PRIMARY)
         wait_until(lambda: [each["state"] for each in gateway.peers()] == ["down", "up"], "the status")
         assert [each.name for each in gateway.held()] == names([both, late])
 

@@ -14,6 +14,7 @@ import pytest
 import relay
 from benchmarks.ldm import Ldm, LdmError, installation
 from relay.demo.sandbox import RELAY, wait_until
+from relay.gateways.ldm.marks import MARKS_FILE, load_marks, save_marks
 from relay.subscriptions.feedtypes import parse_feedtype
 from tests.gateways.ldm.wire import LOOPBACK, Gateway
 
@@ -103,6 +104,7 @@ def test_samples_cross_two_relays_unchanged_while_each_host_restarts(shared, san
     order = [each.sequence for each in sink.queue.newest_first()][::-1]
     assert sink.run("pqcat") == b"".join(inserted[sequence - 1] for sequence in order)
     assert len(first.held()) == len(second.held()) == len(samples)
+    assert "gap" not in first.site.log_file.read_text()
     # LDM would drop a repeat unseen, so count what the last connection carried.
     (downstream,) = wait_until(
         lambda: [each for each in second.peers() if each["lag"] == 0 and each["since"] > restarted],
@@ -110,6 +112,22 @@ def test_samples_cross_two_relays_unchanged_while_each_host_restarts(shared, san
     )
     last_part = sum(map(len, inserted[-len(samples[5::6]) :]))
     assert downstream["bytes_sent"] < last_part + 200 * len(samples[5::6])
+
+
+def test_what_left_its_queue_during_an_outage_is_a_gap(sandbox, inside, new_ldm):
+    source = new_ldm("ALLOW ANY ^127", port=3881)
+    gateway = Gateway(sandbox, "gateway", source.request_line(), prefix=inside)
+    source.queue.insert(1, b"before")
+    source.start()
+    sandbox.start()
+    wait_until(gateway.held, "the first product")
+    gateway.site.stop()
+    marks = load_marks(path := gateway.site.directory / MARKS_FILE)
+    save_marks(path, {key: mark._replace(idle_at=time.time() - 3600) for key, mark in marks.items()})
+    for sequence in range(2, 600):
+        source.queue.insert(sequence, bytes(100_000))
+    gateway.site.start()
+    gateway.refusal("gap", "no longer has the last product")
 
 
 def test_its_tools_work_against_a_gateway(sandbox, inside, new_ldm, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from functools import partial
 
 import pytest
 
@@ -46,6 +47,19 @@ def test_it_resumes_after_what_was_dealt_with(tmp_path):
             raise ZeroDivisionError
         rest = [each.name for each in read(upstream.address, resume=tmp_path)]
     assert rest == [str(number) for number in range(2, 200)]
+
+
+def test_an_ldm_that_has_lost_the_last_product_is_reported_as_a_gap(tmp_path, caplog):
+    with Upstream(made("0"), made("1")) as upstream:
+        resumed = partial(read, upstream.address, "idd.exp", resume=tmp_path)
+        assert [each.name for each in resumed()] == ["0", "1"]
+        upstream.products[:] = [upstream.products[-1], made("2")]
+        caplog.clear()
+        assert [each.name for each in resumed()] == ["2"]
+        assert "gap" not in caplog.text
+        upstream.products[:] = [made("4")]
+        assert [each.name for each in resumed()] == ["4"]
+        assert "gap: " in caplog.text
 
 
 def test_what_was_done_is_made_durable_before_the_place_is_saved(tmp_path):
