@@ -2,6 +2,7 @@
 #
 #   scrape_configs:
 #     - job_name: relay
+#       authorization: {credentials_file: token.txt}    # from: relay web token prometheus --read '*' --status
 #       static_configs:
 #         - targets: ["127.0.0.1:7380"]
 #

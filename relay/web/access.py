@@ -17,7 +17,6 @@ from relay.words import format_time
 
 _LOOPBACK = r"localhost\.?|127(?:\.\d{1,3}){3}|\[::1\]"
 _LOCAL_HOST = re.compile(rf"(?:{_LOOPBACK})(?::\d+)?", re.IGNORECASE)
-_LOCAL_ADDRESS = re.compile(r"(?:::ffff:)?127\.[\d.]+|::1")
 _PROXY_HEADER = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip|.*-(?:client|connecting)-ip")
 
 
@@ -41,15 +40,11 @@ class Caller(NamedTuple):
 LOCAL = Caller(None, (parse_patterns("*"),), True, lambda _: True)
 
 
-def is_local_address(host: str) -> bool:
-    return _LOCAL_ADDRESS.fullmatch(host) is not None
-
-
 def identify(
     request: Request, setup: Setup, keyring: Keyring, may_export: Callable[[bytes], bool], now: float
 ) -> Caller:
     _refuse_other_sites(request)
-    if setup.trust_local and request.client and is_local_address(request.client.host):
+    if setup.trust_local and request.state.is_own_user():
         _refuse_proxies(request)
         return LOCAL
     public = (setup.public,) if setup.public else ()
@@ -90,7 +85,7 @@ def _refuse_other_sites(request: Request) -> None:
 
 
 def _refuse_proxies(request: Request) -> None:
-    """Through a proxy everybody seems local, and through a rebound DNS name so does any web site."""
+    """Through the user's own proxy everybody seems to be them, as does any site by a rebound name."""
     headers = request.headers
     # By default nginx rewrites Host and adds no header, and only this gives it away.
     like_nginx = request.scope["http_version"] == "1.0" and headers.get("connection") == "close"
@@ -98,6 +93,6 @@ def _refuse_proxies(request: Request) -> None:
     if not named or like_nginx or any(map(_PROXY_HEADER.fullmatch, headers.keys())):
         raise HTTPException(
             403,
-            "This server shows everything to its own machine, so it answers only to localhost and not "
+            "This server shows everything to its own user, so it answers only to localhost and not "
             "through a proxy. To serve others, put trust_local = false in the [web] table of relay.toml.",
         )

@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections import Counter
+from functools import cache, partial
 from typing import Any, cast
 
 import trio
@@ -15,9 +16,8 @@ from starlette.types import ASGIApp
 
 from relay import limits
 from relay.errors import Reason, RelayError
-from relay.local.ports import adopted, listen_on
+from relay.local.ports import adopted, is_own_user, listen_on, plain_address
 from relay.reports import Report
-from relay.web.access import is_local_address
 from relay.web.setup import Listener
 
 
@@ -34,7 +34,7 @@ class Server:
         self._listener: trio.SocketListener | None = None
         self._tls: ssl.SSLContext | None = None
         self._connections: set[_Connection] = set()
-        self._by_address: Counter[str] = Counter()
+        self._by_address: Counter[object] = Counter()
 
     async def listen(self, wanted: Listener) -> None:
         """Connections that are open stay open."""
@@ -59,11 +59,11 @@ class Server:
 
     async def _attend(self, stream: trio.SocketStream) -> None:
         try:
-            address = stream.socket.getpeername()[0]
+            address = plain_address(stream.socket.getpeername()[0])
         except OSError:
             return
         crowding = self._by_address[address] >= limits.WEB_CONNECTIONS_PER_ADDRESS
-        if len(self._connections) >= limits.WEB_CONNECTIONS or (crowding and not is_local_address(address)):
+        if len(self._connections) >= limits.WEB_CONNECTIONS or (crowding and not address.is_loopback):
             self._report(Reason.FULL, f"too many web connections; one from {address} was closed", 1)
             return
         connection = _Connection(stream)
@@ -81,10 +81,10 @@ class Server:
         stream: Any = connection
         if self._tls:
             stream = trio.SSLStream(connection, self._tls, server_side=True, https_compatible=True)
+        # Asked only when a request needs it, since the kernel lists every socket to answer.
+        state = ConnectionState({"is_own_user": cache(partial(is_own_user, connection.socket))})
         with connection.progress:
-            await _Conversation(
-                self._app, self._config, WorkerContext(None), ConnectionState({}), stream
-            ).run()
+            await _Conversation(self._app, self._config, WorkerContext(None), state, stream).run()
 
 
 class _Conversation(TCPServer):

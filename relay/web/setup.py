@@ -38,7 +38,7 @@ class Setup(NamedTuple):
     listener: Listener
     public: Patterns | None
     trust_local: bool
-    """Whether programs on this machine see everything without a token."""
+    """Whether the programs of relayd's own user on this machine see everything without a token."""
 
 
 class _Fields(Fields):

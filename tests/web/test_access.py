@@ -21,6 +21,7 @@ from relay.web.access import Caller
 from relay.web.views import snapshot_for
 from tests.cli.harness import wait_for_count
 from tests.servers import program
+from tests.users import connect_as_nobody
 from tests.web import supplied
 from tests.web.client import get, get_json, put, token_for, wait_for_web, walk, web_site
 
@@ -53,6 +54,14 @@ def test_local_callers_need_nothing_and_get_no_cors(local):
             assert answer.status == 200
             assert "access-control" not in str(answer.headers).lower()
             assert "default-src 'none'" in answer.headers["Content-Security-Policy"]
+
+
+def test_another_user_of_the_machine_needs_a_token(local, group):
+    path = put(local, group, "x", b"x")
+    for header, status in ("", b"401"), (f"Authorization: Bearer {token_for(local, group)}\r\n", b"200"):
+        with connect_as_nobody(local.web) as connection:
+            connection.sendall(f"GET {path} HTTP/1.0\r\n{header}\r\n".encode())
+            assert connection.makefile("rb").readline().split()[1] == status
 
 
 def test_what_nginx_sends_by_default_is_not_local(local):

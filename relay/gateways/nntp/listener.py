@@ -5,7 +5,8 @@ import socket
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from functools import cached_property
+from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import TypeAlias
 
 import trio
@@ -20,6 +21,7 @@ from relay.gateways.nntp.setup import Origin, Peer, Setup
 from relay.gateways.nntp.staging import History
 from relay.gateways.nntp.standing import Standing
 from relay.gateways.nntp.wire import reply
+from relay.local.ports import is_own_user, plain_address
 from relay.reports import Report
 
 Address: TypeAlias = IPv4Address | IPv6Address
@@ -64,7 +66,7 @@ class Listener:
     async def _look_up(self, host: str) -> None:
         try:
             found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-            self._resolved[host] = [ip_network(_address(each[4][0])) for each in found]
+            self._resolved[host] = [ip_network(plain_address(str(each[4][0]))) for each in found]
         except (OSError, UnicodeError) as error:
             self.report(Reason.STRANGER, f"cannot look up the peer {host}: {error}", 1)
 
@@ -73,7 +75,7 @@ class Listener:
 
     async def serve(self, stream: trio.SocketStream) -> None:
         with suppress(trio.BrokenResourceError, OSError):
-            connection = _Connection(self, stream, _address(stream.socket.getpeername()[0]))
+            connection = _Connection(self, stream, plain_address(stream.socket.getpeername()[0]))
             if refusal := self._objection(connection):
                 connection.report(refusal.reason, refusal.detail, 1)
                 await stream.send_all(
@@ -89,8 +91,8 @@ class Listener:
                     self.standing(peer).become("down", "it has closed its connections")
 
     def _objection(self, new: "_Connection") -> Refusal | None:
-        if not (new.peers or new.address.is_loopback or self.setup.newsreaders.text):
-            return Refusal(Reason.STRANGER, "this address may neither feed nor read here")
+        if not (new.peers or new.is_own_user or self.setup.newsreaders.text):
+            return Refusal(Reason.STRANGER, "this caller may neither feed nor read here")
         by_address = Counter(each.address for each in self.connections)
         readers = sum(not each.peers for each in self.connections)
         if by_address[new.address] >= limits.NNTP_ADDRESS_CONNECTIONS or (
@@ -138,6 +140,10 @@ class _Connection:
         self._idle = trio.CancelScope()
         self._session = Session(self, self.report)
 
+    @cached_property
+    def is_own_user(self) -> bool:
+        return is_own_user(self._stream.socket)
+
     @property
     def is_full(self) -> bool:
         return self._listener.importer.is_full
@@ -147,7 +153,7 @@ class _Connection:
 
     def _may_see(self, group: str) -> bool:
         setup = self._listener.setup
-        return group in setup.read and (self.address.is_loopback or group in setup.newsreaders)
+        return group in setup.read and (self.is_own_user or group in setup.newsreaders)
 
     async def run(self) -> None:
         self._idle.deadline = trio.current_time() + limits.NNTP_IDLE
@@ -207,8 +213,3 @@ class _Connection:
             self._note_activity()
         if self.fed_as:
             self._listener.standing(self.fed_as).bytes_sent += len(burst)
-
-
-def _address(text: str | int) -> Address:
-    address = ip_address(str(text).partition("%")[0])
-    return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address

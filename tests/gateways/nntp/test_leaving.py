@@ -29,6 +29,7 @@ from tests.gateways.nntp.news import (
     talking,
 )
 from tests.gateways.nntp.test_being_fed import letter_of
+from tests.users import connect_as_nobody
 
 
 class Peer:
@@ -178,15 +179,21 @@ def test_ipv6(pair, group):
 
 
 def test_newsreaders_elsewhere_see_only_what_is_granted():
-    def seen_from(address, **table):
+    def seen_from(address, is_own_user=False, **table):
         listener = Listener(parse(table, Path()), None, SimpleNamespace(is_known=None), None, None)
         connection = _Connection(listener, None, ip_address(address))
+        connection.is_own_user = is_own_user
         return not listener._objection(connection) and [g for g in ("a", "b", "c") if connection._may_see(g)]
 
     assert seen_from("192.0.2.1") is False
     assert seen_from("192.0.2.1", read="a,b", newsreaders="b,c") == ["b"]
     assert seen_from("192.0.2.1", peers=[{"address": "192.0.2.1", "accept": "*"}]) == []
-    assert seen_from("::1", read="a,b") == ["a", "b"]
+    assert seen_from("::1", is_own_user=True, read="a,b") == ["a", "b"]
+
+
+def test_another_user_of_the_machine_is_no_newsreader(pair):
+    with connect_as_nobody(listening(pair.origin)) as connection:
+        assert connection.recv(3) == b"502"
 
 
 def test_a_newsreaders_commands(pair, group):
