@@ -16,7 +16,8 @@ def jobs_of(config: Config, credentials: Credentials) -> list[Job]:
 
     exportable = [own.network.hex() for own in credentials.passes if own.may_export]
     jobs = [Job(name, SERVICES[name], orders(name)) for name in config.tables]
-    if (actions := config.setups.get("actions")) and actions.share(leader_only=True).listings:
+    actions = config.setups.get("actions")
+    if actions and actions.share(leader_only=True).listings and not config.shadow:
         jobs.append(Job(LEADER_NAME, LEADING, orders("actions"), parent="actions"))
     return jobs
 

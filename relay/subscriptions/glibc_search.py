@@ -4,19 +4,25 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from relay import limits
+from relay.errors import Reason
+from relay.reports import Tally
 from relay.subscriptions.glibc_syntax import WORD, Anchor, Byte, Group, Node, Parser, Reference, Repeat
 
 Spans: TypeAlias = tuple[tuple[int, int], ...]
 _State: TypeAlias = tuple[int, Spans]
 
+_TALLY = Tally()
+
 
 def search(parsed: Parser, text: bytes, *, ignore_case: bool) -> Spans | None:
-    """The leftmost longest match. A search that runs out of steps finds nothing."""
+    """The leftmost longest match. A search that runs out of steps finds nothing, and says so."""
     walk = _Walk(text.lower() if ignore_case else text, parsed.referenced)
     unset = ((-1, -1),) * (parsed.groups + 1)
     for start in range(len(text) + 1):
         states = walk.past(parsed.tree, (start, unset))
         if walk.steps > limits.REGEX_STEPS:
+            detail = f"a pattern took over {limits.REGEX_STEPS:,} steps on {text[:200]!r}, and did not match"
+            _TALLY.report(Reason.OVER_LIMIT, f"{detail}. Simplify its back-references or counts", 1)
             break
         if states:
             return max(states, key=lambda state: state[0])[1]

@@ -25,7 +25,9 @@ def test_a_shadow_takes_a_feed_and_sends_nothing_back(hub, sandbox, group):
     assert (shadow.status()["shadow"], shadow.status()["listen"]) == (True, None)
 
     (shadow.directory / "ldmd.conf").write_text("")
-    jobs = jobs_of(load_config(shadow.site, {"ldm": {}}), load_credentials(shadow.site))
+    marked = {"pqact": [{"file": "rules.conf", "leader_only": True}]}
+    jobs = jobs_of(load_config(shadow.site, {"ldm": {}, "actions": marked}), load_credentials(shadow.site))
+    assert {job.name for job in jobs} == {"actions", "ldm"}
     assert [job.orders.exportable for job in jobs if job.name == "ldm"] == [[]]
 
     shadow.configure(shadow=False)

@@ -109,8 +109,9 @@ def test_refusals_name_the_pattern(pattern):
         Regex(pattern)
 
 
-def test_a_slow_search_ends():
+def test_a_slow_search_ends_and_says_so(caplog):
     assert Regex(r"(.*)(.*)(.*)\1\2\3x\>").search(b"ab" * 2000 + b"cx") is None
+    assert "took over 50,000 steps on b'abab" in caplog.text
 
 
 def test_a_set_agrees_with_a_loop():
