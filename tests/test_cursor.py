@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from contextlib import closing
 
 from relay import Publisher, subscribe
@@ -43,3 +44,13 @@ def test_a_closed_cursor_keeps_files_open_only_for_its_products(hub, group):
     assert [each.data for each in kept] == [b"a", bytes(1_000_000)]
     kept.clear()
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_follower_misses_nothing_when_the_clock_is_set_back(hub, group, monkeypatch):
+    before_the_step = time.time() + 5 * 3600
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: before_the_step)
+        cursor = Cursor(hub.site, parse_subscription(group), before_the_step)
+    with closing(cursor):
+        publish(hub, group, "a")
+        assert next_name(cursor) == "a"

@@ -60,6 +60,8 @@ class Cursor(Supply):
         self._unmatched: set[str] | None = set()
         saved = self._bookmark.saved = self._resumed(self._bookmark.load())
         self._since = 0.0 if saved else since
+        # What arrives from now on is after a time that has passed, even if the clock is then set back.
+        self._dated_below = self._log.ring.head if since <= time.time() else ENDLESS
         if first_position is None:
             first_position = self._log.position_at(since)
         self._place = saved or Place(first_position, 0, ENDLESS, -1, since)
@@ -184,7 +186,7 @@ class Cursor(Supply):
         self._unmatched = None
         skipped = terms.filtered(columns) | terms.too_old(columns, time.time())
         indexes = [index for index in entry.shown if index >= done and index not in skipped]
-        if not indexes or record.received < self._since:
+        if not indexes or (record.received < self._since and record.position < self._dated_below):
             return []
         whole = self._log.read(record.position) if self._with_bodies and not record.body else record
         if whole and self._log.is_whole(entry):

@@ -2,19 +2,55 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
+
+CLOCK_STEPS = 100  # LIMIT: How many are remembered.
+
+
+@dataclass
+class Steps:
+    """The times that the wall clock has been set, without which its readings say nothing of ages."""
+
+    set_back: float = 0.0
+    """By how much in all."""
+    recent: list[tuple[float, float]] = field(default_factory=list)
+    """What it read after each step, and the size of the step."""
+
+    def note(self, wall: float, step: float) -> None:
+        self.set_back += max(0.0, -step)
+        self.recent = [*self.recent, (wall, step)][-CLOCK_STEPS:]
+
+    def lowest_reading(self, wall: float, seconds: float) -> float:
+        """The lowest that it has read in the last so many seconds, given what it reads now."""
+        lowest = wall
+        for after, step in reversed(self.recent):
+            if (elapsed := max(0.0, wall - after)) >= seconds:
+                break
+            lowest, wall, seconds = min(lowest, after), after - step, seconds - elapsed
+        return min(lowest, wall - seconds)
 
 
 class Clock:
     """`now` never steps, and times all waits. `wall` is Unix time, for passes and products."""
 
-    def __init__(self, now: float, wall: float) -> None:
+    def __init__(self, now: float, wall: float, steps: Steps | None = None) -> None:
         self.now = now
         self.wall = wall
+        self.steps = steps or Steps()
         self.on_earlier_deadline: Callable[[], None] = lambda: None
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
+
+    @property
+    def rising(self) -> float:
+        """Unix time, had the clock never been set back. An age that is measured by it is never too low."""
+        return self.wall + self.steps.set_back
+
+    def ago(self, seconds: float) -> float:
+        """All that happened in the last so many seconds was stamped with this Unix time, or a later one."""
+        return self.steps.lowest_reading(self.wall, seconds)
 
     @property
     def deadline(self) -> float:

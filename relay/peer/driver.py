@@ -3,7 +3,6 @@
 import math
 import os
 import socket
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 
@@ -19,6 +18,7 @@ from relay.peer.dialling import Dial
 from relay.peer.link import Link
 from relay.peer.messages import Frame, Hello, State
 from relay.peer.node import Node
+from relay.peer.timekeeper import Timekeeper
 from relay.trust.certificates import dialler_context, listener_key
 from relay.words import format_address, parse_address
 
@@ -26,12 +26,13 @@ _FAREWELL_WAIT = 0.5
 
 
 class Driver:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, timekeeper: Timekeeper) -> None:
         # Once it has freed a block this large, glibc stops handing each bundle's memory back to the kernel.
         bytes(4 * limits.MIB)
-        self.clock = Clock(trio.current_time(), time.time())
+        self.clock = Clock(trio.current_time(), timekeeper.read(), timekeeper.steps)
         self.after_events: Callable[[], None] = lambda: None
         self._nursery = nursery
+        self._timekeeper = timekeeper
         self._dialler_context = dialler_context()
         self._strangers: dict[trio.CancelScope, None] = {}
         self._connections = 0
@@ -41,7 +42,7 @@ class Driver:
 
     def read_clock(self) -> None:
         """Call this before anything that a node is told."""
-        self.clock.now, self.clock.wall = trio.current_time(), time.time()
+        self.clock.now, self.clock.wall = trio.current_time(), self._timekeeper.read()
 
     def _reschedule(self) -> None:
         self._sleep.deadline = self.clock.deadline

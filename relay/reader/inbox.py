@@ -64,6 +64,7 @@ class LargeFile:
 
 class Inbox(Sink):
     def __init__(self, directory: Path, network: bytes, wake: Callable[[], None]) -> None:
+        self.directory = directory
         self.state = State(directory / "state.db")
         self.line: deque[Fact | Delivery | Callable[[], None]] = deque()
         self.network = network
@@ -155,7 +156,7 @@ class Inbox(Sink):
             yield
         except OSError as error:
             raise RelayError(
-                f"Cannot write to {self._unfinished.parent}: {error.strerror}. Make room, and start again."
+                f"Cannot write to {self.directory}: {error.strerror}. Make room, and start again."
             ) from None
 
     def dealt_with(self, delivery: Delivery, unfinished: int = 0) -> None:

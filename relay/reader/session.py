@@ -13,6 +13,7 @@ from relay.peer.context import Context, Settings
 from relay.peer.driver import Driver
 from relay.peer.fetching import Match
 from relay.peer.node import Node
+from relay.peer.timekeeper import Timekeeper
 from relay.queue.entries import Query
 from relay.reader.inbox import Inbox
 from relay.reports import Tally, log
@@ -66,7 +67,7 @@ class Session:
 
     async def _run(self) -> None:
         async with trio.open_nursery() as nursery:
-            driver = self._driver = Driver(nursery)
+            driver = self._driver = Driver(nursery, Timekeeper(self._inbox.directory))
             context = Context(
                 self._network,
                 self._inbox,

@@ -20,6 +20,7 @@ from relay.peer.context import Context
 from relay.peer.driver import Driver
 from relay.peer.fetching import Match
 from relay.peer.node import Node
+from relay.peer.timekeeper import Timekeeper
 from relay.queue.entries import Entry, Query
 from relay.reports import Tally, log
 from relay.settings import Table
@@ -34,6 +35,7 @@ from relay.site.status import Observer
 from relay.site.wiring import jobs_of, pool_network, settings_of
 from relay.site.workers import Workers
 from relay.trust.certificates import listener_context
+from relay.words import format_duration
 
 _MAINTENANCE_INTERVAL = 0.25
 _ROLL_INTERVAL = 1.0
@@ -96,12 +98,14 @@ class Daemon:
         self._intake.forward = self._forward
         self._nodes: dict[bytes, Node] = {}
         self._pooling = Pooling(self._nodes, self._intake.queue)
+        self._timekeeper = Timekeeper(site.directory)
+        self._timekeeper.on_step = self._on_clock_step
 
     async def run(self, control_socket: socket.socket) -> None:
         credentials = self._intake.credentials
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
-                self._driver = Driver(nursery)
+                self._driver = Driver(nursery, self._timekeeper)
                 self._workers = Workers(self._site, self._intake.queue, nursery)
                 self._configure(self._config, credentials)
                 server = ControlServer(
@@ -154,12 +158,23 @@ class Daemon:
     async def _maintain(self) -> None:
         while True:
             await trio.sleep(_MAINTENANCE_INTERVAL)
+            self._driver.read_clock()
             self._intake.queue.maintain()
             self._tally.maintain()
             maintain_log()
             with suppress(OSError, RelayError):  # The queue has a renewal too, so saving it can wait.
                 held = {each.network.own.id: each.network.own for each in self._intake.outlets.values()}
                 keep_renewed(self._site, self._intake.credentials, held)
+
+    def _on_clock_step(self, step: float) -> None:
+        log.warning(
+            "the clock was set %s by %s", "forward" if step > 0 else "back", format_duration(abs(step))
+        )
+        queue = self._intake.queue
+        for key, hold in list(queue.overflow.holds.items()):
+            if hold.until is not None and step > 0:  # Or its consumer would seem to have been away too long.
+                hold.until += step
+                queue.hold(key, hold)
 
     async def _call_roll(self) -> None:
         roll = Roll(self._intake)
