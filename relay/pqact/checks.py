@@ -1,14 +1,17 @@
 """Warnings about rules that run, but probably not as their author meant."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import attrgetter
 
 from relay.pqact.confinement import Role
 from relay.pqact.dates import DAY_CODES
 from relay.pqact.rules import FILE_ACTIONS, Action, Rule
 from relay.pqact.words import Capture, Day, Time, Word, captures_in
 from relay.subscriptions.glibc import Regex
+from relay.subscriptions.patterns import Patterns
 from relay.words import counted
 
 _TIME_LETTERS = "aAbBcCdDeFgGhHIjklmMnpPrRsStTuUVwWxXyYzZ"
@@ -91,14 +94,17 @@ def _about_dates(word: Word) -> Iterator[str]:
 def between_rules(rules: list[Rule]) -> Iterator[tuple[Rule, str]]:
     firsts: dict[str, Rule] = {}
     writers: dict[tuple[str, ...], Rule] = {}
-    catch_alls: list[Rule] = []
+    catch_alls: defaultdict[Patterns | None, dict[tuple[int, bool], Rule]] = defaultdict(dict)
     for rule in rules:
         if (first := firsts.setdefault(rule.text, rule)) is not rule:
             yield rule, f"This repeats the rule at line {first.line}. Remove one of them."
-        if hider := next((each for each in catch_alls if _hides(each, rule)), None):
+        rivals = sorted(
+            {*catch_alls[None].values(), *catch_alls[rule.groups].values()}, key=attrgetter("line")
+        )
+        if hider := next((each for each in rivals if _hides(each, rule)), None):
             yield rule, f"This rule never fires: line {hider.line} takes its products first. Move it up."
         if not rule.excluded and (rule.is_else or rule.pattern.pattern in (".*", "^.*", "(.*)", "^", ".")):
-            catch_alls.append(rule)
+            catch_alls[rule.groups].setdefault((rule.feedtype, rule.stop and not rule.is_else), rule)
         if rule.action in FILE_ACTIONS and rule.template.constant:
             other = writers.setdefault(rule.template.constant[-1:], rule)
             if other.options.overwrite != rule.options.overwrite:
@@ -106,5 +112,5 @@ def between_rules(rules: list[Rule]) -> Iterator[tuple[Rule, str]]:
 
 
 def _hides(earlier: Rule, later: Rule) -> bool:
-    covers = not later.feedtype & ~earlier.feedtype and earlier.groups in (None, later.groups)
+    covers = not later.feedtype & ~earlier.feedtype
     return covers and (later.is_else or (earlier.stop and not earlier.is_else))

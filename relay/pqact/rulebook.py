@@ -1,10 +1,12 @@
 """The files of rules in force. One with an error runs from its last good text, across restarts too."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -55,7 +57,7 @@ class Rulebook:
             *(ward for rule, step in guarded for ward in _code_of(rule, step.directory)),
         ]
         filing = {rule: step for rule, step in self.steps.items() if rule.action in FILE_ACTIONS}
-        folders = {_folder(rule, step) for rule, step in guarded if rule.action in FILE_ACTIONS}
+        folders = sorted({_folder(rule, step) for rule, step in guarded if rule.action in FILE_ACTIONS})
         self.expiries = {
             _sparing(_rooted(rule.expiry, step.directory), folders)
             for rule, step in filing.items()
@@ -119,12 +121,11 @@ def _rooted(expiry: Expiry, directory: str | Path) -> Expiry:
     return replace(expiry, directory=os.path.abspath(os.path.join(directory, expiry.directory)))
 
 
-def _sparing(expiry: Expiry, folders: set[str]) -> Expiry:
-    """A rule's expiry stays out of the directories that other rules have further down."""
+def _sparing(expiry: Expiry, folders: list[str]) -> Expiry:
+    """A rule's expiry stays out of the directories that other rules have further down. They come sorted."""
     root = expiry.directory + "/"
-    return replace(
-        expiry, spared=tuple(sorted(each[len(root) :] for each in folders - {root} if each.startswith(root)))
-    )
+    below = takewhile(lambda each: each.startswith(root), folders[bisect_right(folders, root) :])
+    return replace(expiry, spared=tuple(each[len(root) :] for each in below))
 
 
 def _expiries(text: str, file: str) -> list[Expiry]:

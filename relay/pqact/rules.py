@@ -63,9 +63,6 @@ class Rule:
     template: Template
     expiry: Expiry | None
 
-    def selects(self, group: str, feedtype: int) -> bool:
-        return bool(self.feedtype & feedtype) and (self.groups is None or group in self.groups)
-
 
 class Firing(Struct, frozen=True, gc=False):
     """What one rule does with one product."""

@@ -1,5 +1,6 @@
 """Deciding which rules fire for a product."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from os import PathLike
@@ -12,9 +13,25 @@ from relay.pqact.rules import Firing, Rule
 from relay.product import Product, encode_name
 from relay.subscriptions.feedtypes import ANY, FEEDTYPE_KEY, feedtype_in
 from relay.subscriptions.glibc import Regex, RegexSet
+from relay.subscriptions.patterns import PatternLists
 
 _Candidates: TypeAlias = Sequence[tuple[Rule, bool]]
 """Rules that may fire, each with whether its pattern must still be searched for."""
+
+
+class _Selectors:
+    """The different first fields of some rules, numbered. A new group is not tried against each rule."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        lists = list(dict.fromkeys(rule.groups for rule in rules if rule.groups))
+        feedtypes = list(dict.fromkeys(rule.feedtype for rule in rules if not rule.groups))
+        numbers = {selector: number for number, selector in enumerate([*lists, *feedtypes])}
+        self.of_rule = [numbers[rule.groups or rule.feedtype] for rule in rules]
+        self._lists = PatternLists(lists)
+        self._feedtypes = list(enumerate(feedtypes, len(lists)))
+
+    def satisfied_by(self, group: str, feedtype: int) -> tuple[int, ...]:
+        return *self._lists.taking(group), *(number for number, each in self._feedtypes if each & feedtype)
 
 
 class RuleSet:
@@ -29,7 +46,14 @@ class RuleSet:
         self._feedtypes, self._pattern = feedtypes, pattern
         self.rules = tuple(rules)
         self.warnings = tuple(warnings)
-        self._patterns = RegexSet([rule.pattern for rule in self.rules])
+        self._selectors = _Selectors(self.rules)
+        self._sifted: list[int] = []
+        self._catch_alls: defaultdict[int, list[int]] = defaultdict(list)
+        """By selector. In the set, every one of them would be a candidate for every product."""
+        for index, rule in enumerate(self.rules):
+            takes_all = rule.pattern.sieve() in ((b"", True), (rb"\A", True))
+            (self._catch_alls[self._selectors.of_rule[index]] if takes_all else self._sifted).append(index)
+        self._patterns = RegexSet([self.rules[index].pattern for index in self._sifted])
         self._selected = lru_cache(limits.CACHED_GROUPS)(self._select)
         self._shared = lru_cache(limits.CACHED_GROUPS)(frozenset[int])
         self._shortlist = lru_cache(limits.PQACT_SHORTLISTS)(self._make_shortlist)
@@ -48,11 +72,11 @@ class RuleSet:
         return cls.parse(read_text(path), str(path))
 
     def _select(self, group: str, carried: str | int | None) -> frozenset[int]:
-        """Thousands of groups select the same rules, and share one set of their indices."""
+        """Thousands of groups satisfy the same selectors, and share one set of their numbers."""
         feedtype = feedtype_in(group, carried)
         if not feedtype & self._feedtypes:
             return frozenset()
-        return self._shared(tuple(i for i, rule in enumerate(self.rules) if rule.selects(group, feedtype)))
+        return self._shared(self._selectors.satisfied_by(group, feedtype))
 
     def firings(self, product: Product) -> list[Firing]:
         """In file order. Empty if no rule takes the product."""
@@ -79,9 +103,13 @@ class RuleSet:
 
     def _make_shortlist(self, selected: frozenset[int], *sifted: int) -> tuple[Sequence[Firing], _Candidates]:
         """The firings, if they are the same for every name that is sifted so. If not, the rules to try."""
+        certain = {index: True for selector in selected for index in self._catch_alls.get(selector, ())}
+        for place in sifted or range(len(self._sifted)):
+            if place < len(self._sifted) and self._selectors.of_rule[self._sifted[place]] in selected:
+                certain[self._sifted[place]] = bool(sifted) and self._patterns.certain[place]
         candidates = [
-            (rule := self.rules[i], rule.template.captures or not (sifted and self._patterns.certain[i]))
-            for i in sorted(selected.intersection(sifted) if sifted else selected)
+            (rule := self.rules[index], rule.template.captures or not certain[index])
+            for index in sorted(certain)
         ]
         firings = []
         for rule, searched in candidates:

@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import re2
 
@@ -16,10 +18,21 @@ from relay.subscriptions.patterns import Pattern, Patterns, example, split_patte
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.words import parse_duration, parse_size
 
+SUBSCRIPTION_FILTERS = 1_000  # LIMIT
+ALL_FILTERS_MEMORY = 32 * limits.MIB  # LIMIT: of one subscription, in equal shares.
+
 _PATTERNS = re.compile(r"(?:\s*,\s*|[!@]\s*|[^\s#])*")
 _OPTION = re.compile(r"""\s+([^\s=>#]+)(?:\s*([=>])\s*("[^"]*"|'[^']*'|[^\s"']\S*))?(?=[\s#]|$)""")
 _STRAY_OPTION = re.compile(r"(?i)(?:^|,)\s*(urgent|newest[-_]first|on[-_]demand|[\w-]+(?=[=>]))(?![^\s,=>])")
 _USAGE = 'name="REGEX", not-name="REGEX", urgent, newest-first, max-age=1h, every=10s and on-demand[>10MB]'
+
+
+class _Line(NamedTuple):
+    place: str
+    text: str
+    """Without its comment."""
+    patterns: str
+    options: list[tuple[str, ...]]
 
 
 def is_file(argument: str, directory: Path = Path()) -> bool:
@@ -53,23 +66,43 @@ def load_subscription(argument: str, directory: Path = Path()) -> Subscription:
 def parse_subscription(text: str, source: str | None = None) -> Subscription:
     if len(text) > 16 * limits.SUBSCRIPTION_BYTES:
         raise _too_long(source)
-    kept: list[str] = []
-    lines: list[tuple[Pattern, Terms]] = []
+    lines = _split_lines(text, source)
+    filters = sum(word.lower().endswith("name") for line in lines for word, _, _ in line.options)
+    if filters > SUBSCRIPTION_FILTERS:
+        raise RelayError(
+            f"{source or 'The subscription'} has over {SUBSCRIPTION_FILTERS:,} filters. Join some with |."
+        )
+    memory = min(limits.FILTER_MEMORY, ALL_FILTERS_MEMORY // max(filters, 1))
+    meanings: list[tuple[Pattern, Terms]] = []
     places: list[str] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        place = f"{source}:{number}: " if source else ""
-        try:
-            meant, patterns, terms = _parse_line(line.strip())
-        except RelayError as error:
-            raise RelayError(f"{place}{error}") from None
-        kept += [meant] * bool(patterns)
-        lines += [(pattern, terms) for pattern in patterns]
-        places += [place] * len(patterns)
-    if sum(map(len, kept)) + len(kept) > limits.SUBSCRIPTION_BYTES:
-        raise _too_long(source)
+    for line in lines:
+        with _placed(line.place):
+            patterns, terms = _interpret(line, memory)
+        meanings += [(pattern, terms) for pattern in patterns]
+        places += [line.place] * len(patterns)
     if source:
-        _check_options_apply(lines, places)
-    return Subscription("\n".join(kept), lines)
+        _check_options_apply(meanings, places)
+    return Subscription("\n".join(line.text for line in lines), meanings)
+
+
+@contextmanager
+def _placed(place: str) -> Iterator[None]:
+    try:
+        yield
+    except RelayError as error:
+        raise RelayError(f"{place}{error}") from None
+
+
+def _split_lines(text: str, source: str | None) -> list[_Line]:
+    """Nothing is compiled until the whole is known to be short enough."""
+    lines, size = [], 0
+    for number, typed in enumerate(map(str.strip, text.split("\n")), 1):
+        if typed and not typed.startswith("#"):
+            with _placed(place := f"{source}:{number}: " if source else ""):
+                lines.append(_split_line(typed, place))
+            if (size := size + len(lines[-1].text) + 1) > limits.SUBSCRIPTION_BYTES:
+                raise _too_long(source)
+    return lines
 
 
 def _too_long(source: str | None) -> RelayError:
@@ -78,8 +111,7 @@ def _too_long(source: str | None) -> RelayError:
     )
 
 
-def _parse_line(line: str) -> tuple[str, list[Pattern], Terms]:
-    """The line without its comment, its patterns and its options."""
+def _split_line(line: str, place: str) -> _Line:
     listed = _PATTERNS.match(line)
     assert listed
     if stray := _STRAY_OPTION.search(listed[0]):
@@ -87,29 +119,36 @@ def _parse_line(line: str) -> tuple[str, list[Pattern], Terms]:
             f"{stray[1]!r} stands where a pattern should. Options follow their patterns on the same line, "
             "after a space and no comma, like: wx.warn.* urgent"
         )
-    patterns, terms, end = split_patterns(listed[0]), Terms(), listed.end()
+    options, end = [], listed.end()
     while option := _OPTION.match(line, end):
-        terms = _with_option(terms, *option.groups(""))
+        options.append(option.groups(""))
         end = option.end()
     if (rest := line[end:].strip()) and not rest.startswith("#"):
         raise RelayError(f"Cannot read {rest!r}. Close any quotes. The options are {_USAGE}.")
+    return _Line(place, line[:end], listed[0], options)
+
+
+def _interpret(line: _Line, filter_memory: int) -> tuple[list[Pattern], Terms]:
+    patterns, terms = split_patterns(line.patterns), Terms()
+    for word, sign, value in line.options:
+        terms = _with_option(terms, word, sign, value, filter_memory)
     if terms != Terms() and not any(pattern.wanted for pattern in patterns):
         raise RelayError(
             'An exclusion takes no options. To leave out some names, drop the ! and add not-name="REGEX".'
         )
-    return line[:end], patterns, terms
+    return patterns, terms
 
 
-def _with_option(terms: Terms, word: str, sign: str, value: str) -> Terms:
+def _with_option(terms: Terms, word: str, sign: str, value: str, filter_memory: int) -> Terms:
     if value[:1] in ("'", '"'):
         value = value[1:-1]
     elif value.endswith(",") or (word + sign).endswith(","):
         raise RelayError(f"{word + sign + value!r} ends in a comma. Put only spaces between options.")
     match word.lower().replace("_", "-") + sign:
         case "name=":
-            return replace(terms, names=(*terms.names, _name_filter(value)))
+            return replace(terms, names=(*terms.names, _name_filter(value, filter_memory)))
         case "not-name=":
-            return replace(terms, not_names=(*terms.not_names, _name_filter(value)))
+            return replace(terms, not_names=(*terms.not_names, _name_filter(value, filter_memory)))
         case "max-age=":
             return replace(terms, max_age=parse_duration(value))
         case "every=":
@@ -128,7 +167,7 @@ def _with_option(terms: Terms, word: str, sign: str, value: str) -> Terms:
     )
 
 
-def _name_filter(expression: str) -> Any:
+def _name_filter(expression: str, memory: int) -> Any:
     if not expression:
         raise RelayError("A filter is empty, so every name matches it. Fill it in or remove it.")
     if expression[:1] in ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}"):
@@ -137,11 +176,16 @@ def _name_filter(expression: str) -> Any:
     options.encoding = re2.Options.Encoding.LATIN1
     options.log_errors = False
     options.never_capture = True
-    options.max_mem = limits.FILTER_MEMORY
+    options.max_mem = memory
     try:
         return re2.compile(encode_name(expression), options)
     except re2.error as error:
         cause = error.args[0].decode("latin-1")
+        if "too large" in cause:
+            raise RelayError(
+                f"The filter {expression[:80]!r} needs over {memory:,} bytes of memory. "
+                "Use smaller counts in it, or fewer filters."
+            ) from None
         raise RelayError(
             f"The filter {expression!r} is not an RE2 expression ({cause}). "
             "Put a backslash before a character that should stand for itself, and write .* for any text."

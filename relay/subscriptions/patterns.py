@@ -5,8 +5,8 @@ pass, without backtracking. Walking several automata together compares lists exa
 """
 
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -18,6 +18,7 @@ from relay.product import SITES_GROUP
 ALPHABET = "xabcdefghijklmnopqrstuvwyz0123456789_+-."  # Examples prefer the letters that come first.
 
 _STAR = "*"
+_END = "$"
 _SET = r"\[\^?+\]?+[^\]]{0,100}\]"
 _STEP = re.compile(rf"\*+|{_SET}|\\.|.", re.DOTALL)
 _ITEM = re.compile(rf"(?:{_SET}|\\.|[^,])+", re.DOTALL)
@@ -30,6 +31,10 @@ class Pattern(NamedTuple):
     def __str__(self) -> str:
         return self.glob if self.wanted else f"!{self.glob}"
 
+    def overlooks(self, group: str) -> bool:
+        """The group of relay's own reports goes only to those who name it."""
+        return group == SITES_GROUP and not self.glob.startswith("relay.")
+
 
 class Patterns:
     """A list in which the last pattern that matches a group decides."""
@@ -37,22 +42,19 @@ class Patterns:
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self.patterns = tuple(patterns)
         self.text = ",".join(map(str, self.patterns))
-        self._advancing = dict.fromkeys(ALPHABET, 0)
-        self._stars = self._ends = 0
+        steps: list[str] = []
         self._index_of_end: dict[int, int] = {}
-        starts, bit = 0, 1
         for index, pattern in enumerate(self.patterns):
-            starts |= bit
-            for step in _steps(pattern.glob):
-                if step is _STAR:
-                    self._stars |= bit
-                else:
-                    for character in step:
-                        self._advancing[character] |= bit
-                bit <<= 1
-            self._ends |= bit
-            self._index_of_end[bit.bit_length()] = index
-            bit <<= 1
+            steps += *_steps(pattern.glob), _END
+            self._index_of_end[len(steps)] = index
+        self._advancing = dict.fromkeys(ALPHABET, 0)
+        places = _places(steps)
+        self._stars, self._ends = _mask(places.pop(_STAR, ())), _mask(places.pop(_END, ()))
+        for step, bits in places.items():
+            mask = _mask(bits)
+            for character in step:
+                self._advancing[character] |= mask
+        starts = (self._ends << 1 | 1) & ~(1 << len(steps))
         self.start = starts | (starts & self._stars) << 1
         self.decider = lru_cache(limits.CACHED_GROUPS)(self._decider)
 
@@ -67,17 +69,42 @@ class Patterns:
         index = self.last_match(state)
         return index is not None and self.patterns[index].wanted
 
-    def _decider(self, group: str) -> int | None:
-        """The index of the pattern that decides about a group."""
+    def accepts_all_from(self, state: int) -> bool:
+        """Whether the last pattern that can still match is wanted, and has reached a closing star."""
+        top = state.bit_length()
+        return top in self._index_of_end and bool((state & self._stars) >> top - 2) and self.accepts(state)
+
+    def parents(self, groups: Iterable[str]) -> dict[Pattern, str]:
+        """The patterns that match none of the groups but a parent of one, each with the first such group."""
+        children: dict[int, str] = {}
+        unexplained, matched = self._ends, 0
+        for group in groups:
+            state = self.start
+            for character in group:
+                while character == "." and (ends := state & unexplained):
+                    children[ends.bit_length()] = group
+                    unexplained ^= 1 << ends.bit_length() - 1
+                if not (state := self.step(state, character)):
+                    break
+            matched |= state
+        unmatched = (end for end in sorted(children) if not matched >> end - 1 & 1)
+        return {self.patterns[self._index_of_end[end]]: children[end] for end in unmatched}
+
+    def matches(self, group: str) -> Iterator[int]:
+        """The indices of the patterns that match a group, last first."""
         state = self.start
         for character in group:
             if not (state := self.step(state, character)):
                 break
-        index = self.last_match(state)
-        is_unnamed = (
-            group == SITES_GROUP and index is not None and not self.patterns[index].glob.startswith("relay.")
-        )
-        return None if is_unnamed else index
+        ends = state & self._ends
+        while ends:
+            yield self._index_of_end[ends.bit_length()]
+            ends ^= 1 << ends.bit_length() - 1
+
+    def _decider(self, group: str) -> int | None:
+        """The index of the pattern that decides about a group."""
+        index = next(self.matches(group), None)
+        return None if index is None or self.patterns[index].overlooks(group) else index
 
     def __contains__(self, group: str) -> bool:
         index = self.decider(group)
@@ -91,6 +118,20 @@ class Patterns:
 
     def __repr__(self) -> str:
         return f"Patterns({self.text!r})"
+
+
+class PatternLists:
+    """Finds in one pass which of many lists take a group."""
+
+    def __init__(self, lists: Sequence[Patterns]) -> None:
+        self._together = Patterns(pattern for each in lists for pattern in each.patterns)
+        self._owners = [number for number, each in enumerate(lists) for _ in each.patterns]
+
+    def taking(self, group: str) -> list[int]:
+        deciders: dict[int, Pattern] = {}
+        for index in self._together.matches(group):
+            deciders.setdefault(self._owners[index], self._together.patterns[index])
+        return [number for number, each in deciders.items() if each.wanted and not each.overlooks(group)]
 
 
 Reach: TypeAlias = tuple[Patterns, ...]
@@ -139,6 +180,21 @@ def _steps(glob: str) -> Iterator[str]:
             )
 
 
+def _places(steps: list[str]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for place, step in enumerate(steps):
+        places[step].append(place)
+    return places
+
+
+def _mask(rising: Sequence[int]) -> int:
+    """Setting the bits of an integer one by one would copy all of it each time."""
+    octets = bytearray(rising[-1] // 8 + 1 if rising else 0)
+    for bit in rising:
+        octets[bit // 8] |= 1 << bit % 8
+    return int.from_bytes(octets, "little")
+
+
 def _members(inside: str) -> str:
     spans = [(low, high or low) for low, high in re.findall(r"(.)(?:-(.))?", inside.removeprefix("^"))]
     return "".join(
@@ -173,6 +229,8 @@ def example(inside: Reach, outside: Reach | None = None) -> str | None:
         verdicts = [patterns.accepts(state) for patterns, state in zip(lists, states, strict=True)]
         if complete and all(verdicts[:split]) and (outside is None or not all(verdicts[split:])):
             return group
+        if outside and all(map(Patterns.accepts_all_from, outside, states[split:])):
+            continue
         if len(seen) > limits.PATTERN_STATES:
             return f"{group}*"
         for character in ALPHABET if complete else ALPHABET[:-1]:

@@ -79,12 +79,10 @@ class Subscription:
 
     def near_misses(self, groups: Collection[str]) -> Iterator[str]:
         """A sentence for each pattern that names only a parent of the groups that exist."""
-        for pattern, _ in self._lines:
-            if pattern.wanted and not pattern.glob.endswith("*"):
-                itself, below = Patterns([pattern]), Patterns([Pattern(f"{pattern.glob}.*", True)])
-                child = next((group for group in groups if group in below), None)
-                if child and child not in self.groups and not any(group in itself for group in groups):
-                    yield (
-                        f"'{pattern}' selects nothing: there is no such group, only groups below it "
-                        f"such as {child}. Write '{pattern}.*'."
-                    )
+        closed = Patterns(each for each in self.groups.patterns if each.wanted and each.glob[-1] != "*")
+        for pattern, child in closed.parents(groups if closed.patterns else ()).items():
+            if child not in self.groups:
+                yield (
+                    f"'{pattern}' selects nothing: there is no such group, only groups below it "
+                    f"such as {child}. Write '{pattern}.*'."
+                )

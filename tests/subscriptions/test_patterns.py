@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from relay.errors import RelayError
-from relay.product import GROUP_SYNTAX
-from relay.subscriptions.patterns import Pattern, Patterns, covers, example, parse_patterns
+from relay.product import GROUP_SYNTAX, SITES_GROUP
+from relay.subscriptions.patterns import Pattern, PatternLists, Patterns, covers, example, parse_patterns
 
 STEPS = {"a": "a", "b": "b", ".": r"\.", "*": ".*", "?": ".", "[a-b]": "[ab]", "[^a]": "[^a]", r"\b": "b"}
 GROUPS = [
@@ -61,8 +61,35 @@ def test_examples_agree_with_brute_force():
 
 def test_lists_too_intricate_to_compare_differ_unless_that_is_plain():
     intricate = parse_patterns("*a" + "?" * 14)
-    assert not covers((parse_patterns("?*"),), (intricate,))
+    assert not covers((parse_patterns("*?"),), (intricate,))
     assert all(covers(wide, (intricate,)) for wide in [(), (parse_patterns("*"),), (intricate,)])
+
+
+def test_a_closing_star_covers_a_list_of_any_length():
+    random = Random(1)
+    stations = parse_patterns(",".join(f"wx.{random.randbytes(3).hex()}" for _ in range(3000)))
+    assert covers((parse_patterns("wx.*"),), (stations,))
+    assert not covers((parse_patterns(f"wx.*,!{stations.patterns[-1]}"),), (stations,))
+
+
+def test_many_lists_at_once_agree_with_each_alone():
+    lists = [random_list(Random(seed))[0] for seed in range(30)] + [parse_patterns("relay.*")]
+    together = PatternLists(lists)
+    for group in [*GROUPS, SITES_GROUP]:
+        assert sorted(together.taking(group)) == [
+            number for number, each in enumerate(lists) if group in each
+        ]
+
+
+def test_parents_agree_with_a_plain_loop():
+    for random in map(Random, range(50)):
+        patterns, groups, expected = random_list(random)[0], random.sample(GROUPS, 5), {}
+        for pattern in patterns.patterns:
+            itself, below = (Patterns([Pattern(pattern.glob + end, True)]) for end in ("", ".*"))
+            children = [group for group in groups if group in below]
+            if children and not any(group in itself for group in groups):
+                expected[pattern] = children[0]
+        assert patterns.parents(groups) == expected
 
 
 def test_case_and_spaces_do_not_matter_and_the_text_reads_back():
