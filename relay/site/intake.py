@@ -20,6 +20,7 @@ from relay.site.config import Config
 from relay.site.credentials import Credentials
 from relay.trust.network import Network
 from relay.trust.passes import Pass
+from relay.versions import refuse_newer_files
 
 
 class Outlet(NamedTuple):
@@ -31,6 +32,7 @@ class Intake:
     """A site's queue, and the networks that it can publish to. The caller holds the writer's lock."""
 
     def __init__(self, site: Site, config: Config, credentials: Credentials, report: Report) -> None:
+        refuse_newer_files(site.directory)
         archive = Archive(site.directory, report)
         self.queue = Queue(
             site.directory, credentials.own.site, config.queue_bytes, config.spool_bytes, report, archive
