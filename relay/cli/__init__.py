@@ -11,6 +11,7 @@ import click
 
 from relay.cli.common import site_option
 from relay.errors import RelayError
+from relay.process import prepare_process
 from relay.words import printable
 
 _MODULES = {
@@ -80,10 +81,12 @@ def relay() -> None:
 
 
 def main() -> None:
+    prepare_process()
     _run(relay, "relay")
 
 
 def daemon_main() -> None:
+    prepare_process()
     _run(import_module("relay.cli.daemon").daemon, "relayd")
 
 

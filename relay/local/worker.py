@@ -31,6 +31,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
+from relay.process import prepare_process
 from relay.queue.entries import Entry
 from relay.reports import Tally, log
 from relay.settings import Table
@@ -150,6 +151,7 @@ class Worker:
 
 
 def _main(directory: str, name: str, module: str, position: str) -> None:
+    prepare_process()
     logging.basicConfig(format="%(levelname)s %(message)s", level=logging.INFO)
     channel = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as nothing:

@@ -1,7 +1,6 @@
 """The worker that takes an LDM's place. Each connection has a thread, and this one looks after them."""
 
 import errno
-import gc
 import os
 import resource
 import socket
@@ -33,13 +32,11 @@ _LOOK_INTERVAL = 0.2
 _SAVE_INTERVAL = 1.0
 _STOP_WAIT = 0.4
 _DESCRIPTORS = 8 * limits.LDM_CLIENTS
-_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 def work(worker: Worker) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     threading.excepthook = _give_up
     trio.run(Gateway(worker).run)
 

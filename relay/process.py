@@ -1,0 +1,14 @@
+"""Settings for a process that is relay's own, and not a user's program that imports it."""
+
+import gc
+import sys
+from typing import Any, cast
+
+_ALLOCATIONS_PER_COLLECTION = 10_000
+
+
+def prepare_process() -> None:
+    # Importing and relaying make many objects and few cycles.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # sqlite-utils imports these wherever they are installed, at a cost of up to 0.3 s and 60 MB.
+    cast(dict[str, Any], sys.modules).update(numpy=None, pandas=None)
