@@ -15,17 +15,23 @@ from relay.queue.store import Mark
 
 
 class Progress:
-    """Without a mark, a peer is asked for all since the floor: the time from which this was wanted."""
+    """Without a mark, a peer is asked for all since the floor: the time from which this was wanted.
+
+    Its times are by `Clock.rising`.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._marks = context.sink.recall("mark")
         self._wants_latest = context.settings.latest
-        self._started = context.clock.wall
-        since = context.settings.since
-        first = context.clock.wall - limits.NEWCOMER_BACKLOG if since is None else since
+        self._started = now = context.clock.rising
+        since = context.settings.since and context.settings.since + context.clock.steps.set_back
+        first = now - limits.NEWCOMER_BACKLOG if since is None else since
         saved = context.sink.recall("progress").get(b"", (first, first, 0.0, b""))
         self._began, self._floor, self._caught_up_at, self._wanted = saved
+        if self._caught_up_at > now:  # The clock was set back while the machine was off, for a time unknown.
+            unseen = self._caught_up_at - now + limits.NEWCOMER_BACKLOG
+            self._began, self._floor, self._caught_up_at = (each - unseen for each in saved[:3])
         if since is not None and since < self._began:
             self._began, self._floor, self._caught_up_at, self._wanted = since, since, 0.0, b""
         self.note_subscription()
@@ -52,7 +58,7 @@ class Progress:
         return messages.Subscribe(
             context.settings.subscription.text,
             mark and tuple(mark),
-            max(0.0, context.clock.wall - since) + transit,
+            max(0.0, context.clock.rising - since) + transit,
             context.rate_cap(link),
             resuming=bool(self._caught_up_at),
             latest=self._wants_latest,
@@ -61,7 +67,7 @@ class Progress:
     def reached(self, link: Link, mark: Mark) -> None:
         sink = self._context.sink
         self._marks[link.peer.site] = mark
-        self._caught_up_at = self._context.clock.wall
+        self._caught_up_at = self._context.clock.rising
         if self._wants_latest:
             # Another relay must not send what this one left out.
             self._wants_latest, self._floor = False, self._started

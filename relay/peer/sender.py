@@ -83,7 +83,7 @@ class Sender:
         feed.generation = self._generation = self._generation + 1
         feed.outbox.rate_cap = min(filter(None, (message.rate, self._context.rate_cap(link))), default=0)
         resumed = store.position_of(message.resume) if message.resume else None
-        since = self._context.clock.wall - message.age
+        since = self._context.clock.ago(message.age)
         start = store.position_at(since) if resumed is None else resumed
         backlog: dict[StreamKey, Ranges] = {}
         needs_from = store.mark[1]
