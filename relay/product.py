@@ -80,8 +80,8 @@ def content_digest(group: bytes, name: bytes, content: Buffer) -> bytes:
     return _digest(b"c", group, name, content)
 
 
-def large_digest(group: bytes, name: bytes, chunk_hashes: bytes) -> bytes:
-    return _digest(b"l", group, name, chunk_hashes)
+def large_digest(group: bytes, name: bytes, chunk_hashes: bytes, size: int = 0) -> bytes:
+    return _digest(b"l", group, name, chunk_hashes + size.to_bytes(8, "little"))
 
 
 def keyed_id(group: bytes, key: bytes) -> bytes:

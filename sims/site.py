@@ -208,7 +208,7 @@ def describe(group: str, name: str, body: Buffer) -> tuple[bytes, bytes]:
     if len(body) <= limits.CHUNK_BYTES:
         return content_digest(group.encode(), name.encode(), body), b""
     hashes = b"".join(map(chunk_hash, _chunks(body)))
-    return large_digest(group.encode(), name.encode(), hashes), hashes
+    return large_digest(group.encode(), name.encode(), hashes, len(body)), hashes
 
 
 def _chunks(body: Buffer) -> list[memoryview]:

@@ -168,7 +168,7 @@ class Bundle:
     def _hashes_match(self) -> bool:
         columns, group = self.columns, self.group.encode()
         if self.large:
-            return large_digest(group, columns.names[0], columns.chunks) == columns.digests
+            return large_digest(group, columns.names[0], columns.chunks, columns.sizes[0]) == columns.digests
         if self.header.whole and not self.absent:
             return whole_hash(self.bodies) == self.header.whole
         return all(

@@ -68,7 +68,7 @@ class Batch:
         self._large = file
         check_size(size := file.seek(0, os.SEEK_END))
         self._chunk_hashes = b"".join(map(chunk_hash, _chunks(file, size)))
-        self._add_row(name, size, large_digest(self._group_bytes, name, self._chunk_hashes), details)
+        self._add_row(name, size, large_digest(self._group_bytes, name, self._chunk_hashes, size), details)
 
     def _add_row(self, name: bytes, size: int, digest: bytes, details: Details) -> None:
         created, key, attributes = details

@@ -36,8 +36,8 @@ class Asking:
 
     def note_offer(self, source: Source, numbers: Ranges) -> None:
         if source not in self.offers:
-            if len(source.offered) >= limits.OPEN_STREAMS:
-                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {limits.OPEN_STREAMS} streams at once")
+            if len(source.offered) >= limits.STREAMS:
+                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {limits.STREAMS} streams at once")
             self.offers[source] = Ranges()
             source.offered[self._key] = None
         self.offers[source] |= numbers

@@ -177,7 +177,7 @@ class Feed:
             flow = ChunkFlow(self.link, self.store, group, partial(self._chunks.pop, group))
             self._chunks[group] = flow
         flow.due.extend((message.digest, number) for number in message.numbers)
-        if len(flow.due) > 64 * limits.CHUNK_REQUESTS or len(self._chunks) > limits.OPEN_STREAMS:
+        if len(flow.due) > 64 * limits.CHUNK_REQUESTS or len(self._chunks) > limits.STREAMS:
             raise Refusal(Reason.OVER_LIMIT, "it asks for too many chunks at once")
         self.outbox.schedule(flow, self._priority(group, self.link.terms(group), Priority.BACKLOG))
 
@@ -221,9 +221,10 @@ class Feed:
         ]
         self._news, self._unannounced, self._unhurried = {}, {}, {}
         self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
-        while len(offers) > _OFFERS_PER_MESSAGE:
-            self.link.send(Have([offers.pop(0) for _ in range(_OFFERS_PER_MESSAGE)]))
+        last = max(0, len(offers) - 1) // _OFFERS_PER_MESSAGE * _OFFERS_PER_MESSAGE
+        for start in range(0, last, _OFFERS_PER_MESSAGE):
+            self.link.send(Have(offers[start : start + _OFFERS_PER_MESSAGE]))
         if offers or mark:
-            self.link.send(Have(offers, mark, opening))
+            self.link.send(Have(offers[last:], mark, opening))
         if mark:
             self._marked, self._marked_at = mark, self._clock.now

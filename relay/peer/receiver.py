@@ -118,6 +118,12 @@ class Receiver:
             finally:
                 inflow.review()
 
+    def ask_again(self) -> None:
+        """The store has lost products, and counts them as missed."""
+        for source in self.suppliers:
+            if not source.openings:
+                self._ask_again_for_gaps(source)
+
     def _ask_again_for_gaps(self, source: Source) -> None:
         for key, stream in list(self.context.sink.streams.items()):
             if stream.missed and source.link.supplies(key):

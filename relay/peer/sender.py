@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from relay import limits
 from relay.codec.bundle import Bundle
+from relay.errors import Reason
 from relay.peer import messages
 from relay.peer.context import Context
 from relay.peer.feed import Feed
@@ -88,13 +89,15 @@ class Sender:
         backlog: dict[StreamKey, Ranges] = {}
         needs_from = store.mark[1]
         for key, stream in store.streams.items():
-            position = min(start, self._owed_from(key)) if link.is_site else start
+            if not link.terms(key[1]):
+                continue
+            position = min(start, self._owed_from(key)) if link.is_site and stream.born < start else start
             numbers = stream.since(position)
             if resumed is not None:
                 numbers |= stream.lost(began=stream.born >= start, grew=stream.last >= start)
             elif message.resuming:
                 numbers |= stream.lost(began=stream.born_at >= since, grew=stream.touched >= since)
-            if numbers and link.terms(key[1]):
+            if numbers:
                 backlog[key] = numbers
                 needs_from = min(needs_from, max(position, stream.born))
         for key, numbers in store.archived_since(start).items():
@@ -128,10 +131,15 @@ class Sender:
 
     def _hold(self, link: Link, subscription: Subscription, position: int) -> None:
         key, peer, holds = self._hold_key(link), link.peer, self.store.holds
-        if key in holds or len(holds) < limits.KNOWN_PEERS:
+        if key in holds or link.is_site or len(holds) < limits.KNOWN_PEERS:
             wanted, whole = (subscription.groups, *peer.read), (subscription.unfiltered_groups, *peer.read)
             hold = Hold(peer.name, peer.network, position, wanted, whole, link.is_site)
             self.store.hold(key, hold, promptly=link.is_site and key not in holds)
+        else:
+            detail = (
+                f"nothing is kept for {link.label}: this site keeps for {limits.KNOWN_PEERS} peers at most"
+            )
+            self._context.report(Reason.OVER_LIMIT, detail, 1)
         # Holds that stood in for a peer yet to be met have done their work.
         if len(peer.ids) > 1 and (invited := holds.get(peer.ids[-2])):
             invited.position = ENDLESS

@@ -77,4 +77,4 @@ def _digest(group: bytes, name: bytes, data: bytes) -> bytes:
         memoryview(data)[start : start + limits.CHUNK_BYTES]
         for start in range(0, len(data), limits.CHUNK_BYTES)
     )
-    return large_digest(group, name, b"".join(map(chunk_hash, chunks)))
+    return large_digest(group, name, b"".join(map(chunk_hash, chunks)), len(data))
