@@ -29,7 +29,8 @@ _SECONDS = {"ms": 0.001} | {
     for spelling in spellings.split()
 }
 _HOST_NAME = r"(?=[\w.-]{1,253}(?::|$))(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?"
-_ADDRESS = re.compile(rf"(?:\[([0-9a-f:.]+(?:%[\w.-]+)?)\]|({_HOST_NAME}))(?::(\d{{1,5}}))?", re.ASCII)
+_INTERFACE = r"[\w-]{1,15}(?:\.[\w-]{1,15})?"
+_ADDRESS = re.compile(rf"(?:\[([0-9a-f:.]+(?:%{_INTERFACE})?)\]|({_HOST_NAME}))(?::(\d{{1,5}}))?", re.ASCII)
 
 
 def parse_size(text: str) -> int:
@@ -68,16 +69,16 @@ def parse_time(text: str) -> float:
 
 def parse_address(text: str) -> tuple[str, int]:
     match = _ADDRESS.fullmatch(text.strip().lower())
-    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536 or not _is_host(match[1] or match[2]):
+    if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536 or not _is_host(match):
         raise RelayError(f"{text!r} is not an address. Write it like relay.example.edu:7388 or [::1]:7388.")
     return match[1] or match[2], int(match[3] or DEFAULT_PORT)
 
 
-def _is_host(host: str) -> bool:
+def _is_host(address: re.Match[str]) -> bool:
     """The resolver would take a bare port, or a mistyped IPv4 address, for some other address."""
-    if ":" in host or not host.strip("0123456789."):
+    if address[1] or not address[2].strip("0123456789."):
         try:
-            ip_address(host)
+            ip_address(address[1] or address[2])
         except ValueError:
             return False
     return True

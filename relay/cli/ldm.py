@@ -252,9 +252,11 @@ def _setup(site: Site) -> "Setup":
     import tomllib
 
     from relay.gateways.ldm.setup import parse
+    from relay.settings import CONFIG_BYTES
+    from relay.typed import read_typed
 
     try:
-        text = site.config_file.read_text(encoding="utf-8-sig") if site.config_file.exists() else ""
+        text = read_typed(site.config_file, CONFIG_BYTES) if site.config_file.exists() else ""
         tables = {name.lower(): table for name, table in tomllib.loads(text).items()}
         return parse(
             {key.lower(): value for key, value in dict(tables.get("ldm", {})).items()}, site.directory

@@ -1,6 +1,10 @@
-"""Keeping text from a product's name inside its argument and its directory. Nothing is refused."""
+"""Keeping text from a product's name inside its argument and its directory. Nothing is refused.
+
+A byte that cannot stand is written as `%x` and two hexadecimal digits, so different names stay different.
+"""
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from xxhash import xxh3_64_hexdigest
@@ -9,9 +13,8 @@ from relay.product import decode_name, encode_name
 
 LONGEST_FILE_NAME = 255
 
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-SHELL_SYNTAX = re.compile(r"[^\w.,+:@/-]", re.ASCII)
-
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]|%(?=x)")
+_SHELL_SYNTAX = re.compile(r"[^\w.,+:@/%-]", re.ASCII)
 _PARENT = re.compile(r"(?<![^/])\.\.(?![^/])")
 _PARENT_IN_SCRIPT = re.compile(r"(?<![\w.])\.\.(?![\w.])")
 
@@ -26,9 +29,22 @@ class Role(Enum):
     KEY = auto()
 
 
+def _escaped(found: re.Match[str]) -> str:
+    return "".join(f"%x{byte:02x}" for byte in encode_name(found[0]))
+
+
+def without_controls(text: str) -> str:
+    """This comes first, since it also marks any `%x` that the name itself has."""
+    return _CONTROLS.sub(_escaped, text)
+
+
+def for_shell(texts: Iterable[str]) -> list[str]:
+    return [_SHELL_SYNTAX.sub(_escaped, text) for text in texts]
+
+
 def below(text: str, role: Role) -> str:
     """Text that follows a directory, made unable to climb out of it."""
-    return (_PARENT_IN_SCRIPT if role is Role.SCRIPT else _PARENT).sub("__", text)
+    return (_PARENT_IN_SCRIPT if role is Role.SCRIPT else _PARENT).sub(_escaped, text)
 
 
 def relative(text: str) -> str:
@@ -39,7 +55,7 @@ def relative(text: str) -> str:
 def file_path(path: str) -> str:
     """A path at which a file can be made."""
     if path.rpartition("/")[2] in ("", "."):
-        path += "_"
+        path += "%x"
     return "/".join(map(_shortened, path.split("/")))
 
 

@@ -10,6 +10,7 @@ from relay.errors import RelayError
 from relay.pqact.rules import Action
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 from relay.subscriptions.patterns import Patterns, parse_patterns
+from relay.typed import look_alike_in
 
 _BLANKS = " \t\r\f\v"
 _CLAUSE = r"stop|expire=[^\t ]*|except=[^\t]*"
@@ -62,6 +63,7 @@ def parse_selector(text: str) -> tuple[int, Patterns | None]:
 def split_fields(entry: str) -> Fields:
     """LDM's reading if it has one, and otherwise the only reading with spaces for tabs."""
     if (match := _TABBED.fullmatch(entry)) and _is_selector(match[1]):
+        _refuse_swallowed_rule(match[5] or "")
         clauses = re.findall(r"[^\t]+", match[3])
         return Fields(match[1], match[2], clauses, Action(match[4].upper()), match[5] or "", spaced=False)
     readings = list(_spaced_readings(entry))
@@ -72,7 +74,19 @@ def split_fields(entry: str) -> Fields:
         )
     if not readings:
         raise _diagnosis(entry)
+    _refuse_swallowed_rule(readings[0].arguments)
     return readings[0]
+
+
+def _refuse_swallowed_rule(arguments: str) -> None:
+    """LDM takes an indented rule for more arguments of the one above, and so neither does its job."""
+    fields = re.split(r"\t+", arguments)
+    for selector, pattern, action in zip(fields[1:], fields[2:], fields[3:], strict=False):
+        if re.fullmatch(f"{_ACTION}|{_CLAUSE}", action, re.IGNORECASE) and _is_selector(selector):
+            raise RelayError(
+                f"The rule for {selector} {pattern[:80]} is indented, which makes it part of this one. "
+                "Start it in column 1."
+            )
 
 
 def _is_selector(text: str) -> bool:
@@ -100,6 +114,8 @@ def _spaced_readings(entry: str) -> Iterator[Fields]:
 
 
 def _diagnosis(entry: str) -> RelayError:
+    if cause := look_alike_in(entry.encode(errors="replace").decode()):
+        return RelayError(f"This rule cannot be read. {cause}")
     if re.match(rf"(?:{_ACTION})\b", entry, re.IGNORECASE):
         return RelayError(
             "This action belongs to no rule. Indent it, and remove any empty line or # that parts it from "

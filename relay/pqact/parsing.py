@@ -16,6 +16,7 @@ from relay.pqact.rules import COMMAND_ACTIONS, ELSE, FILE_ACTIONS, Action, Rule
 from relay.pqact.templates import Template
 from relay.pqact.words import Time, Word, parse_word, split_words
 from relay.subscriptions.glibc import Regex, ldm_pattern
+from relay.typed import refuse_curly_quotes
 from relay.words import parse_duration
 
 _NAMES_FOR_ELSE = "^([^_].*)?$|^_ELSE_$"
@@ -46,6 +47,7 @@ def _rule(file: str, line: int, entry: str, warn: Callable[[str], None]) -> Rule
     if fields.arguments.count('"') % 2:
         warn('A " is never closed, so the rest of the rule is one argument. Close it.')
     options, texts = take_options(fields.action, split_words(fields.arguments), warn)
+    refuse_curly_quotes(*texts)
     feedtype, groups = parse_selector(fields.selector)
     source = ldm_pattern(fields.pattern)
     pattern = Regex(_NAMES_FOR_ELSE if source == ELSE else source)

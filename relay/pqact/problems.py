@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 from relay import limits
 from relay.errors import RelayError
-from relay.words import format_size
+from relay.typed import read_typed
 
 
 @dataclass(frozen=True, order=True)
@@ -31,13 +30,4 @@ def raise_errors(problems: list[Problem]) -> None:
 
 def read_text(path: str | PathLike[str]) -> str:
     """Bytes that are not UTF-8 are kept, and mean themselves in patterns and paths."""
-    try:
-        with Path(path).open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(limits.RULE_FILE_BYTES + 1)
-    except OSError as error:
-        raise RelayError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from None
-    if "\0" in text:
-        raise RelayError(f"{path} is binary or UTF-16. Save it as UTF-8 text.")
-    if len(text) > limits.RULE_FILE_BYTES:
-        raise RelayError(f"{path} is over {format_size(limits.RULE_FILE_BYTES)}. Split it into several.")
-    return text
+    return read_typed(path, limits.RULE_FILE_BYTES, any_bytes=True)

@@ -51,11 +51,11 @@ class Template:
 
     def expand(self, product: Product, spans: Sequence[tuple[int, int]]) -> tuple[str, ...]:
         name = product.name
-        if plain := name.isascii() and name.isprintable():
+        if plain := name.isascii() and name.isprintable() and "%" not in name:
             captured = [name[start:end] for start, end in spans]
         else:
             encoded = encode_name(name)
-            captured = [confinement.CONTROLS.sub("_", decode_name(encoded[a:b])) for a, b in spans]
+            captured = [confinement.without_controls(decode_name(encoded[a:b])) for a, b in spans]
         times = days = None
         if self._times:
             times = format_times(self._times, creation_second(product.created))
@@ -115,7 +115,7 @@ class _Argument:
 
     def confined(self, captured: list[str], times: Any, days: Any, sequence: int) -> str:
         if self._role is Role.SCRIPT:
-            captured, days = _for_shell(captured), [_for_shell(texts) for texts in days or ()]
+            captured, days = confinement.for_shell(captured), list(map(confinement.for_shell, days or ()))
         values = (captured, times, days, sequence)
         text = self._head.format(*values)
         for tail, opening in zip(self._tails, self._opening, strict=True):
@@ -125,7 +125,3 @@ class _Argument:
         if self._role is Role.PROGRAM and "/" not in text and self.opens:
             return f"./{text}"
         return confinement.file_path(text) if self._role is Role.PATH else text
-
-
-def _for_shell(texts: Iterable[str]) -> list[str]:
-    return [confinement.SHELL_SYNTAX.sub("_", text) for text in texts]

@@ -5,6 +5,7 @@ before the extension. Writing the same thing twice changes nothing, so a crash l
 """
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable
@@ -22,6 +23,7 @@ from relay.words import printable
 STATE_DIRECTORY = ".relay"
 
 _DRAFT = b".relay-draft"
+_LIKE_NUL = re.compile(rb"%(?=(?:25)*00)")
 _LONGEST_PART = 255
 _LONGEST_PATH = 1000
 _DEEPEST = 32
@@ -118,8 +120,10 @@ def path_parts(name: bytes) -> list[bytes]:
 
 
 def _usable(part: bytes) -> bytes:
-    reserved = part in (b"", b".", b"..") or part.startswith(_DRAFT)
-    return b"_" * reserved + part.replace(b"\0", b"%00")
+    """A part that only looks as if it had been changed is changed too, so that no two become one."""
+    bare = part.lstrip(b"_")
+    reserved = bare in (b"", b".", b"..") or bare.startswith(_DRAFT)
+    return b"_" * reserved + _LIKE_NUL.sub(b"%25", part).replace(b"\0", b"%00")
 
 
 def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:
@@ -134,7 +138,8 @@ def _tagged(name: bytes, tag: bytes) -> bytes:
     stem, extension = os.path.splitext(name)
     if len(extension) > 16:
         stem, extension = name, b""
-    stem = stem[: _LONGEST_PART - len(extension) - len(tag) - 1].decode(errors="ignore").encode()
+    if len(stem) > (room := _LONGEST_PART - len(extension) - len(tag) - 1):
+        stem, tag = stem[:room].decode(errors="ignore").encode(), _tag([name, tag])
     return stem + b"~" + tag + extension
 
 

@@ -3,6 +3,7 @@
 import re
 import socket
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,10 +17,21 @@ from relay import limits
 from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
-from relay.settings import Fields, Mistake, Table, UnknownKey, parsed, path_from, read_table, size_with_unit
+from relay.settings import (
+    CONFIG_BYTES,
+    Fields,
+    Mistake,
+    Table,
+    UnknownKey,
+    parsed,
+    path_from,
+    read_table,
+    size_with_unit,
+)
 from relay.site.services import SERVICES, implied_tables
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.subscription import Subscription
+from relay.typed import look_alike_in, read_typed
 from relay.words import DEFAULT_PORT, format_address, format_size, parse_address
 
 if TYPE_CHECKING:
@@ -137,10 +149,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _read(site: Site) -> str:
-    try:
-        return site.config_file.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise RelayError(f"{site.config_file} is not UTF-8 text. Save it as UTF-8.") from None
+    return read_typed(site.config_file, CONFIG_BYTES)
 
 
 def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> Config:
@@ -155,9 +164,12 @@ def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> 
         service = None
         return _interpret(_convert(document), path.parent, tables, setups)
     except tomllib.TOMLDecodeError as error:
-        raise RelayError(
-            f'{path} is not valid TOML: {error}. Put text in straight quotes, like want = "wx.*".'
-        ) from None
+        place = re.search(r"at line (\d+)", str(error))
+        typed = text.split("\n")[int(place[1]) - 1] if place else ""
+        fix = look_alike_in(typed) or 'Put text in straight quotes, like want = "wx.*".'
+        raise RelayError(f"{path} is not valid TOML: {error}. {fix}") from None
+    except RecursionError:
+        raise RelayError(f"{path} has brackets or dotted keys nested too deeply. Remove them.") from None
     except Mistake as mistake:
         line = _line_of(mistake, text, service)
         message = isinstance(mistake, UnknownKey) and _where_it_belongs(mistake.key, service)
@@ -198,8 +210,8 @@ def _where_it_belongs(key: str, found_in: str | None) -> str | None:
 
 def _folded(value: Any) -> Any:
     if isinstance(value, dict):
-        keys = [key.lower() for key in value]
-        if twice := next((key for key in keys if keys.count(key) > 1), None):
+        keys = Counter(key.lower() for key in value)
+        if twice := next((key for key, count in keys.items() if count > 1), None):
             raise Mistake(twice, f"{twice} is set twice. Remove one.")
         return dict(zip(keys, map(_folded, value.values()), strict=True))
     return list(map(_folded, value)) if isinstance(value, list) else value

@@ -49,13 +49,14 @@ def test_an_absurd_time_is_1970(created):
     ("path", "name", "expected"),
     [
         (r"data/\1", "a/b..c", "data/a/b..c"),
-        (r"../data/\1", "../../x", "../data/__/__/x"),
-        (r"data/.\1/x", ".", "data/__/x"),
+        (r"../data/\1", "../../x", "../data/%x2e%x2e/%x2e%x2e/x"),
+        (r"data/.\1/x", ".", "data/%x2e%x2e/x"),
         (r"\1", "/etc/x", "./etc/x"),
         (r"\1/x", "", "./x"),
         (r"\1", "-close", "./-close"),
-        (r"data/\1", "", "data/_"),
-        (r"data/\1", "a\0\n\x1bb", "data/a___b"),
+        (r"data/\1", "", "data/%x"),
+        (r"data/\1", "a\0\n\x1bb", "data/a%x00%x0a%x1bb"),
+        (r"data/\1", "5%20 %x0a", "data/5%20 %x25x0a"),
     ],
 )
 def test_paths(path, name, expected):
@@ -67,10 +68,10 @@ def test_paths(path, name, expected):
     [
         (r"\1", "--delete", ["./--delete"]),
         (r"--out=\1 -o\1", "/etc/x", ["--out=./etc/x", "-o./etc/x"]),
-        (r"--out=\1", "../x", ["--out=__/x"]),
+        (r"--out=\1", "../x", ["--out=%x2e%x2e/x"]),
         (r"--level=\1", "-5", ["--level=-5"]),
-        (r'sh -c "cat >\1"', "/a;b $(c)", ["sh", "-c", "cat >./a_b___c_"]),
-        (r'sh -c "cp x d/\1; ls"', "..", ["sh", "-c", "cp x d/__; ls"]),
+        (r'sh -c "cat >\1"', "/a;b $(c)", ["sh", "-c", "cat >./a%x3bb%x20%x24%x28c%x29"]),
+        (r'sh -c "cp x d/\1; ls"', "..", ["sh", "-c", "cp x d/%x2e%x2e; ls"]),
     ],
 )
 def test_commands(arguments, name, expected):
@@ -79,6 +80,14 @@ def test_commands(arguments, name, expected):
 
 def test_a_name_cannot_pick_a_program_from_the_path():
     assert expanded(r"\1", "reboot", action="PIPE") == ["./reboot"]
+
+
+@pytest.mark.parametrize("action", ["FILE\td/\\1", 'PIPE\tsh -c "cat >d/\\1"'])
+def test_different_names_get_different_files(action):
+    rules = RuleSet.parse(f"ANY\t(.*)\t{action}\n")
+    pieces = ["", ".", "_", "\n", "\t", " ", "é", "è", "\udce9", "%", "x", "0a", "%x2e", "%x25"]
+    names = {a + b + c for a in pieces for b in pieces for c in pieces}
+    assert len({rules.firings(product(name))[0].args for name in names}) == len(names)
 
 
 def test_any_name_is_filed_inside():

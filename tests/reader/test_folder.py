@@ -50,6 +50,15 @@ def test_long_names_stay_apart_and_keep_their_extension(root, name):
     assert [(path.suffix, path.read_bytes()) for path in paths] == [(".nc", b"data")] * 2
 
 
+def test_different_names_get_different_files_whatever_their_content(root):
+    names = ["..", "_..", "", "_", "__", "/a", "_/a", "\0", "%00", "%2500", "caf\udce9", "caf\udce8"]
+    names += ["x" * 250 + end for end in "ab"]
+    for data in b"old", b"new":
+        for name in names:
+            Folder(root).write(product(name, data))
+    assert sorted(files_in(root).values()) == [b"new"] * len(names) + [b"old"] * len(names)
+
+
 def test_the_newest_has_the_plain_name(root):
     folder = Folder(root)
     for data, late in (b"old", False), (b"new", False), (b"late", True), (b"new", False):

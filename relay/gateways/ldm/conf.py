@@ -14,6 +14,7 @@ from relay.gateways.ldm.messages import Spec
 from relay.pqact.problems import Problem, read_text
 from relay.subscriptions.feedtypes import ANY, format_feedtype, parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern
+from relay.typed import refuse_curly_quotes
 from relay.words import parse_address, printable
 
 
@@ -191,8 +192,7 @@ class _Reader:
         form, texts = self._forms[keyword], [word.text for word in words]
         if any(word.kind == "unclosed" for word in words):
             raise RelayError('A quote is opened and never closed. Add the ".')
-        if any(word.kind == "bare" and word.text[0] in "\u201c\u201d" for word in words):
-            raise RelayError('These quotes are curly. Type straight ones: ".')
+        refuse_curly_quotes(*(word.text for word in words if word.kind == "bare"))
         if keyword != "EXEC" and texts[1:] and (texts[0].endswith(("|", ",")) or texts[1][:1] == "|"):
             # LDM takes the | of `ALLOW IDS | DDS host` for a host pattern, which lets everybody in.
             raise RelayError("The feedtype has a space in it. Write it as one word, like IDS|DDPLUS.")

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from relay import limits
 from relay.errors import RelayError
+from relay.typed import look_alike_in
 
 
 class Registry(NamedTuple):
@@ -39,17 +40,29 @@ def registry_file(home: Path) -> Path:
     return home / "etc" / "registry.xml"
 
 
-def load_registry(home: Path) -> Registry:
-    """LDM's defaults stand in for whatever is missing."""
-    path = registry_file(home)
+def _read_xml(path: Path) -> ElementTree.Element:
+    """With its tags in lower case. XML says its own encoding."""
+    content = b""
     try:
-        root = ElementTree.fromstring(path.read_bytes().lstrip())
+        with path.open("rb") as file:
+            content = file.read(limits.RULE_FILE_BYTES)
+        root = ElementTree.fromstring(content.lstrip())
     except (FileNotFoundError, NotADirectoryError):
-        root = ElementTree.Element("registry")
+        return ElementTree.Element("registry")
     except OSError as error:
         raise RelayError(f"Cannot read {path}: {error.strerror}. Check its rights.") from None
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise RelayError(f"{path} is not valid XML: {error}. Correct it, or remove the file.") from None
+        fix = look_alike_in(content.decode(errors="surrogateescape")) or "Correct it, or remove the file."
+        raise RelayError(f"{path} is not valid XML: {error}. {fix}") from None
+    for element in root.iter():
+        element.tag = element.tag.lower()
+    return root
+
+
+def load_registry(home: Path) -> Registry:
+    """LDM's defaults stand in for whatever is missing."""
+    path = registry_file(home)
+    root = _read_xml(path)
 
     def text(key: str) -> str:
         return root.findtext(key, "").strip()

@@ -12,6 +12,7 @@ from relay.product import GROUP_SYNTAX
 from relay.reports import log
 from relay.subscriptions.feedtypes import feed_group, parse_feedtype
 from relay.subscriptions.glibc import Regex
+from relay.typed import refuse_curly_quotes
 from relay.words import printable
 
 STOCK_TABLE = Path(__file__).with_name("ldm.groups")
@@ -112,6 +113,7 @@ def _rule(line: str) -> Rule:
     if len(fields := line.split(None, 2)) < 3:
         raise RelayError(r"Give a feedtype, a group and a pattern, like: NEXRAD2  \1  ^L2-[^/]*/(....)/")
     feed, group, pattern = fields
+    refuse_curly_quotes(pattern)
     feedtypes, regex = parse_feedtype(feed), Regex(re.sub(r'^"(.*)"$', r"\1", pattern))
     captures = tuple(map(int, _CAPTURE.findall(group := group.lower())))
     if not re.fullmatch(GROUP_SYNTAX, _CAPTURE.sub("x", group)):

@@ -15,10 +15,11 @@ from relay.errors import RelayError
 from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.wis2 import setup as wis2
 from relay.product import parse_group
-from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
+from relay.settings import CONFIG_BYTES, Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.subscriptions.subscription import Subscription
+from relay.typed import read_typed
 from relay.words import format_address, format_size, parse_address
 
 T = TypeVar("T")
@@ -230,16 +231,10 @@ def _url(text: str) -> tuple[str, int, bool, str | None, str | None]:
 
 
 def _password(directory: Path, typed: str) -> str:
-    path = path_from(directory, typed)
-    try:
-        lines = [line for line in re.split(r"[\r\n]", path.read_text(encoding="utf-8-sig")) if line.strip()]
-    except OSError as error:
-        # Its name is left out, in case the password itself was typed here.
-        raise RelayError(f"The file cannot be read: {error.strerror}. Give its path.") from None
-    except UnicodeError:
-        lines = []
-    if len(lines) != 1 or "\0" in lines[0]:
-        raise RelayError(f"{path} must hold the password alone, on one line. Save it so, as UTF-8.")
+    # Its name is left out, in case the password itself was typed here.
+    text = read_typed(path := path_from(directory, typed), CONFIG_BYTES, called="the password's file")
+    if len(lines := [line for line in text.split("\n") if line.strip()]) != 1:
+        raise RelayError(f"{path} must hold the password alone, on one line. Save it so.")
     return lines[0].strip()
 
 

@@ -3,12 +3,16 @@
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import re2
 
 from relay import limits
 from relay.errors import RelayError
-from relay.product import parse_group
+from relay.product import encode_name, parse_group
+from relay.typed import read_typed, refuse_curly_quotes
 
 _TEMPORARY = re.compile(
     r"\..*|\#.*\#|~\$.*|.*~|4913|sed(?=.*[A-Z])[A-Za-z0-9]{6}|.*\.(?:"
@@ -28,7 +32,8 @@ class Target(NamedTuple):
 
 
 class Rule(NamedTuple):
-    pattern: re.Pattern[str]
+    pattern: Any
+    """For RE2, so that no file's name can make a search take long."""
     target: Target | None
     takes_temporary: bool
 
@@ -42,8 +47,9 @@ class Rules:
     def target(self, path: str) -> Target | None:
         """None if the file is to be left alone. The last rule that matches decides."""
         temporary = _TEMPORARY.fullmatch(path.rpartition("/")[2])
+        text = encode_name(path).decode(errors="replace")
         for pattern, target, takes_temporary in self._rules:
-            if (takes_temporary or not temporary) and (match := pattern.fullmatch(path)):
+            if (takes_temporary or not temporary) and (match := pattern.fullmatch(text)):
                 return target and Target(_filled(target.group, match), target.wmo or self._wmo)
         if temporary:
             return None
@@ -52,24 +58,15 @@ class Rules:
         return self._default
 
 
-def _filled(group: str, match: re.Match[str]) -> str:
+def _filled(group: str, match: Any) -> str:
     if "{" not in group:
         return group
     return parse_group(_FIELD.sub(lambda field: re.sub(r"[^A-Za-z0-9_+-]", "_", match[field[1]]), group))
 
 
 def load_rules(file: Path) -> list[Rule]:
-    try:
-        with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(limits.WATCH_RULES_BYTES + 1)
-    except OSError as error:
-        raise RelayError(f"Cannot read the rules in {file}: {error.strerror}. Check --rules.") from None
-    except UnicodeDecodeError:
-        raise RelayError(f"{file} is not UTF-8 text. Save it as that.") from None
-    if len(text) > limits.WATCH_RULES_BYTES:
-        raise RelayError(f"{file} is too long for a rules file. Use fewer rules, with wildcards.")
     rules = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(read_typed(file, limits.WATCH_RULES_BYTES).split("\n"), 1):
         try:
             if words := _words(line):
                 rules.append(_rule(*words))
@@ -91,6 +88,7 @@ def _words(line: str) -> list[str]:
 
 
 def _rule(glob: str, *rest: str) -> Rule:
+    refuse_curly_quotes(glob.removeprefix("!"))
     if glob.startswith("!"):
         if rest or glob == "!":
             raise RelayError("A rule that leaves files out is one word, with no group. Write it like !*.log.")
@@ -106,17 +104,17 @@ def _rule(glob: str, *rest: str) -> Rule:
     return Rule(pattern, target, takes_temporary=bool(_TEMPORARY.fullmatch(glob.rpartition("/")[2])))
 
 
-def _compiled(glob: str) -> re.Pattern[str]:
+def _compiled(glob: str) -> Any:
     if glob.startswith(("/", "../", "~/")):
         raise RelayError(f"{glob!r} starts outside the watched directory. Give the path below it.")
     whole = glob.removeprefix("./") if "/" in glob else f"**/{glob}"
     whole += "**" * whole.endswith("/")
-    try:
-        return re.compile("".join(map(_translated, _PIECE.findall(whole))), re.DOTALL)
-    except re.error:
-        raise RelayError(
-            f"{glob!r} is not a path pattern. Use each {{field}} once, and write a range like [0-9]."
-        ) from None
+    options, fields = re2.Options(), _FIELD.findall(whole)
+    options.dot_nl, options.log_errors = True, False
+    if len(set(fields)) == len(fields):
+        with suppress(re2.error):
+            return re2.compile("".join(map(_translated, _PIECE.findall(whole))), options)
+    raise RelayError(f"{glob!r} is not a path pattern. Use each {{field}} once, and write ranges like [0-9].")
 
 
 def _translated(piece: str) -> str:

@@ -37,7 +37,7 @@ def parse(text, directory):
         ('[[mqtt.brokers]]\nurl = "tcp://me:hush@x"', ":2: url: This is not a broker's address"),
         ('[[mqtt.brokers]]\nurl = "mqtt://me:hush#1@x"', ":2: url: This is not a broker's address"),
         (f'{BROKER}password = "hush"', "Add username"),
-        (f'{BROKER}password_file = "hush"', ":3: password_file: The file cannot be read"),
+        (f'{BROKER}password_file = "hush"', ":3: password_file: Cannot read the password's file"),
         (f'{BROKER}ca_file = "{__file__}"', ":3: ca_file is for TLS"),
         (f'{BROKER}send = "*"\nprefix = "a/#"', ":4: prefix:"),
         (f'{BROKER}send = "*"\nmax_size = "1GB"', ":4: max_size: An MQTT message holds up to"),
