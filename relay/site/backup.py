@@ -181,8 +181,10 @@ def _unpack(source: Path, directory: Path) -> float:
         if manifest.version > VERSION:
             raise RelayError(f"{source} has format {manifest.version}, from a newer relay. Upgrade this one.")
         members = [each for each in archive.infolist() if each.filename != _MANIFEST]
-        if len(members) > limits.BACKUP_FILES or not 0 <= manifest.time < 2**35:
-            raise ValueError("it has too many files, or no date")
+        if len(members) > limits.BACKUP_FILES:
+            raise ValueError(f"it has over {limits.BACKUP_FILES:,} files")
+        if not 0 <= manifest.time < 2**35:
+            raise ValueError("it has no date")
         archive.getinfo(f"{_FOLDER}/relay.toml")
         size, free = sum(each.file_size for each in members), shutil.disk_usage(directory).free
         if size > free - limits.DISK_RESERVE:

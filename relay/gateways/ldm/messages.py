@@ -59,7 +59,7 @@ class Info(msgspec.Struct, frozen=True, gc=False):
         if len(identifier) > limits.LDM_IDENTIFIER_BYTES or self.size > limits.LDM_PRODUCT_BYTES:
             raise RelayError(
                 f"LDM cannot take {decode_name(identifier[:80])!r}. Keep a name within "
-                f"{limits.LDM_IDENTIFIER_BYTES} bytes, and a product under 4 GiB."
+                f"{limits.LDM_IDENTIFIER_BYTES} bytes, and a product within {limits.LDM_PRODUCT_BYTES:,}."
             )
         return b"".join(
             (
@@ -90,7 +90,10 @@ def read_info(reader: xdr.Reader) -> Info:
     except struct.error:
         raise xdr.malformed("a product header that is cut short") from None
     if len(origin) > limits.LDM_ORIGIN_BYTES or len(identifier) > limits.LDM_IDENTIFIER_BYTES:
-        raise xdr.malformed("a product whose origin or identifier is too long")
+        raise xdr.malformed(
+            f"a product whose origin is over {limits.LDM_ORIGIN_BYTES} bytes, "
+            f"or whose identifier is over {limits.LDM_IDENTIFIER_BYTES}"
+        )
     reader.at = at + 4
     return Info(seconds + microseconds / 1e6, signature, origin, feedtype, sequence, identifier, size)
 

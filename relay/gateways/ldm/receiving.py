@@ -170,7 +170,7 @@ class Requester:
     def _ask(self) -> None:
         self._tries += 1
         if self._tries > limits.LDM_RECLASSES:
-            raise xdr.malformed("one RECLASS after another")
+            raise xdr.malformed(f"one RECLASS after another, {limits.LDM_RECLASSES} times")
         self._link.call(self._procedure, self.asked.pack() + self._mode)
 
     def _on_reply(self, reply: Reply) -> None:

@@ -141,10 +141,12 @@ def cut(letter: Letter, room: int) -> list[Letter]:
 
 
 def join(piece: Piece, slices: Iterable[bytes]) -> Letter:
-    whole = b""
+    gathered = bytearray()
     for each in slices:
-        if len(whole := whole + each) > limits.NNTP_LETTER_BYTES:
-            raise Refusal(Reason.OVER_LIMIT, "its pieces are longer than any letter")
+        gathered += each
+        if len(gathered) > limits.NNTP_LETTER_BYTES:
+            raise Refusal(Reason.OVER_LIMIT, f"its pieces come to over {limits.NNTP_LETTER_BYTES:,} bytes")
+    whole = bytes(gathered)
     end = 4 + int.from_bytes(whole[:4])
     letter = opened(whole[4:end], whole[end:])
     if isinstance(letter.label, Piece) or (letter.label.group, letter.label.tag) != (piece.group, piece.tag):

@@ -142,7 +142,7 @@ class Notification(msgspec.Struct):
 def read(payload: bytes) -> Notification | None:
     """None stands for the notice of a deletion, which has no data."""
     if len(payload) > limits.WIS2_INCOMING_BYTES:
-        raise Refusal(Reason.TOO_BIG, "it is far too long for a WIS2 notification")
+        raise Refusal(Reason.TOO_BIG, f"a WIS2 notification is over {limits.WIS2_INCOMING_BYTES:,} bytes")
     try:
         notification = msgspec.convert(json.loads(payload), Notification, strict=False)
         msgspec.json.encode(notification)  # JSON can spell text that is not Unicode.

@@ -12,7 +12,7 @@ from relay.gateways.mqtt import topics
 from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
 from relay.subscriptions.patterns import Patterns, parse_patterns
-from relay.words import format_address, parse_address
+from relay.words import format_address, format_size, parse_address
 
 _DATASET_EXAMPLES = {
     "groups": '"obs.synop.*"',
@@ -93,7 +93,8 @@ def dataset(table: Table) -> Dataset:
 def feed(directory: Path, table: Table) -> Feed:
     fields = read_table(table, _FeedFields, _FEED_EXAMPLES)
     if not 0 < (max_bytes := parsed("max_size", size_with_unit, fields.max_size)) <= limits.PRODUCT_BYTES:
-        raise Mistake("max_size", "max_size: No product has this size. Write it like 1GB.")
+        most = format_size(limits.PRODUCT_BYTES)
+        raise Mistake("max_size", f"max_size: Give a size above 0 and up to {most}. Write it like 1GB.")
     return Feed(
         parsed("topic", topics.checked_filter, fields.topic.strip()),
         parsed("group", parse_group, fields.group),
