@@ -1,11 +1,14 @@
 """Throwaway sites, each with a real `relayd` process, on this machine."""
 
+import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -21,6 +24,9 @@ from relay.trust.invitations import Invitation
 
 RELAY = (sys.executable, "-P", "-m", "relay")
 
+# It outlives a sandbox's owner that is killed, ends its own process group, and clears up after the workers.
+_WARDEN = 'read _ || { trap "" TERM HUP; kill -TERM 0; kill -CONT 0; sleep 3; rm -rf -- "$@"; kill -KILL 0; }'
+
 T = TypeVar("T")
 
 
@@ -33,9 +39,18 @@ def wait_until(condition: Callable[[], T], what: str, timeout: float = 30.0, int
     return result
 
 
+def children_of(pid: int) -> list[int]:
+    children: list[int] = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                children += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return children
+
+
 class LocalSite:
     def __init__(
-        self, directory: Path, name: str, address: str, prefix: Sequence[str], **settings: Any
+        self, directory: Path, name: str, address: str, prefix: Sequence[str], group: int, **settings: Any
     ) -> None:
         self.name = name
         self.address = address
@@ -43,7 +58,8 @@ class LocalSite:
         self.log_file = directory / f"{name}.log"
         self.site = Site(self.directory)
         self.process: subprocess.Popen[bytes] | None = None
-        self._prefix = prefix
+        self._prefix, self._group = prefix, group
+        self._orphans: list[int] = []
         setup.create_site(self.site, name, listen=address, **settings)
 
     def invite(
@@ -78,7 +94,9 @@ class LocalSite:
     def start(self, *, wait: bool = True) -> None:
         with self.log_file.open("ab") as log:
             command = [*self._prefix, *RELAY, "daemon", "--site", str(self.directory)]
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=self._group
+            )
         if wait:
             self.wait_until_running()
 
@@ -105,17 +123,46 @@ class LocalSite:
             log.close()
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
-        if self.process:
-            self.process.send_signal(how)
-            self.process.wait()
-            self.process = None
+        if not self.process:
+            return
+        self._forget_ended_orphans(0)
+        for worker in children_of(self.process.pid) if self.process.poll() is None else ():
+            with suppress(ProcessLookupError):
+                self._orphans.append(os.pidfd_open(worker))
+        self.process.send_signal(how)
+        self.process.wait()
+        self.process = None
+
+    def end_workers(self) -> None:
+        """Those of a daemon that was killed stop by themselves, but write on until then."""
+        self._forget_ended_orphans(2 * limits.WORKER_STOP_WAIT)
+        for orphan in self._orphans:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(orphan, signal.SIGKILL)
+        self._forget_ended_orphans(limits.MINUTE)
+
+    def _forget_ended_orphans(self, patience: float) -> None:
+        for orphan in self._orphans.copy():
+            waiter = select.poll()
+            waiter.register(orphan, select.POLLIN)
+            if waiter.poll(patience * 1000):
+                self._orphans.remove(orphan)
+                os.close(orphan)
 
 
 class Sandbox:
-    """Kills the processes that it started when its `with` block ends."""
+    """Kills the processes that it started when its `with` block ends, or its own process does."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, is_disposable: bool = False) -> None:
+        """A disposable directory is deleted if this process is killed."""
         self.directory = directory
+        self._warden = subprocess.Popen(
+            ["sh", "-c", _WARDEN, "warden", *[directory] * is_disposable],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
         self.sites: list[LocalSite] = []
         self._reservations: list[socket.socket] = []
         self._commands: list[subprocess.Popen[bytes]] = []
@@ -125,7 +172,8 @@ class Sandbox:
     ) -> LocalSite:
         """`settings` are those of relay.toml. Unless they say so, it dials only whom it is told to."""
         settings = {"queue_size": "64MB", "discover": False} | settings
-        self.sites.append(LocalSite(self.directory, name, address or self.free_address(), prefix, **settings))
+        address = address or self.free_address()
+        self.sites.append(LocalSite(self.directory, name, address, prefix, self._warden.pid, **settings))
         return self.sites[-1]
 
     def free_address(self) -> str:
@@ -146,7 +194,13 @@ class Sandbox:
 
     def spawn(self, *arguments: str | Path, **options: Any) -> "subprocess.Popen[bytes]":
         """Start a `relay` command. `options` are those of Popen."""
-        self._commands.append(subprocess.Popen([*RELAY, *arguments], **options))
+        return self.run([*RELAY, *arguments], **options)
+
+    def run(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+        if not options.get("start_new_session"):
+            options.setdefault("process_group", self._warden.pid)
+        self._commands = [each for each in self._commands if each.returncode is None]
+        self._commands.append(subprocess.Popen(command, **options))
         return self._commands[-1]
 
     def __enter__(self) -> Self:
@@ -158,5 +212,8 @@ class Sandbox:
             command.wait()
         for site in self.sites:
             site.stop(signal.SIGKILL)
+        for site in self.sites:
+            site.end_workers()
         for reservation in self._reservations:
             reservation.close()
+        self._warden.communicate(b"\n")

@@ -72,7 +72,7 @@ def _mesh(console: Console, feed: Sequence[feeds.Item], with_page: bool) -> Iter
     with (
         _deferred_signals() as signals,
         TemporaryDirectory(prefix="relay-demo-") as directory,
-        Sandbox(Path(directory)) as sandbox,
+        Sandbox(Path(directory), is_disposable=True) as sandbox,
     ):
         mesh = Mesh(sandbox, feed, tell, tick, with_page)
         yield mesh, live

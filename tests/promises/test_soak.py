@@ -1,0 +1,138 @@
+"""Memory, descriptors and disk stay flat through a long run at five times the IDD's rate, with faults.
+
+SOAK_MINUTES and SOAK_SPEED change its length and its rate.
+"""
+
+import os
+import re
+import signal
+import time
+from collections import defaultdict
+from contextlib import closing, suppress
+from itertools import cycle
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import pytest
+
+from relay.demo.workload import PRODUCTS_PER_SECOND, idd_mix
+from tests.promises.crashing.network import Network, disk_used
+from tests.promises.crashing.programs import Api
+
+SECONDS = 60 * float(os.environ.get("SOAK_MINUTES", 30))
+SPEED = float(os.environ.get("SOAK_SPEED", 5))
+MB = 10**6
+SETTINGS = {"queue_size": "500MB", "spool_size": "3GB", "archive_size": "500MB"}
+GROUPS = {
+    "taken": "idd.text.*,idd.exp.*",
+    "noted": "idd.text.*",
+    "commanded": "idd.text.t000,idd.exp.e000",
+}
+FAULT_INTERVAL, OUTAGE = min(15.0, SECONDS / 20), 3.0
+SAMPLES = 180
+MOST_BEHIND = (
+    6_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
+)
+GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool": 1_000}  # And a tenth.
+
+
+@pytest.mark.long
+def test_soak(sandbox, seed, record_property):
+    with closing(Network(sandbox, **GROUPS, **SETTINGS, is_triangle=False)) as network:
+        publisher, gauges = Api(sandbox, "api", network.origin), Gauges(network)
+        network.start(publisher, with_bodies=[network.edge])
+        ledger, started = network.ledger, time.monotonic()
+        chaos, arrivals = Chaos(network, publisher, Random(seed)), idd_mix(Random(seed), SPEED)
+        arrival = next(arrivals)
+        while (now := time.monotonic() - started) < SECONDS:
+            room = MOST_BEHIND - max(account.behind for account in ledger.accounts)
+            while arrival.time < now and (room := room - 1) > 0:
+                publisher.offer(ledger.offer(arrival.group, arrival.size))
+                arrival = next(arrivals)
+            chaos.advance(now)
+            gauges.advance(now)
+            network.tend()
+            time.sleep(0.05)
+        faults = network.settle()
+        took = time.monotonic() - started
+    reached = ledger.offered.total() / took / PRODUCTS_PER_SECOND
+    record_property("minutes", round(took / 60, 1))
+    record_property("products", ledger.offered.total())
+    record_property("rate", f"{reached:.2f} times the IDD's, {ledger.bytes / MB / took:.0f} MB/s")
+    record_property("faults injected", chaos.count)
+    record_property("marked late", len(ledger.late))
+    for (name, unit), (before, after) in sorted(gauges.levels().items()):
+        record_property(f"{name}, {unit}", f"{before:.0f} then {after:.0f}")
+        if after > 1.1 * before + GROWTH[unit]:
+            faults.append(f"{name} grew from {before:.0f} to {after:.0f} {unit}")
+    assert not faults, "\n".join(faults)
+
+
+class Chaos:
+    """One fault at a time. The relay and the actor are frozen and reloaded, but never restarted."""
+
+    def __init__(self, network, publisher, random):
+        self.count = 0
+        self._network, self._undo = network, None
+        faults = [(self._kill, each) for each in (network.origin, network.edge, network.saver, publisher)]
+        faults += [(self._freeze, each) for each in (*network.sites, network.saver, network.actor)]
+        faults += [(self._reload, each) for each in (*network.sites, network.actor)]
+        faults += [(self._kill_worker, each) for each in ("actions", "archive")]
+        self._faults = cycle(random.sample(faults, len(faults)))
+
+    def advance(self, now):
+        if self._undo and now > self.count * FAULT_INTERVAL + OUTAGE:
+            self._undo()
+            self._undo = None
+        elif not self._undo and (self.count + 1) * FAULT_INTERVAL < now < SECONDS - FAULT_INTERVAL:
+            fault, victim = next(self._faults)
+            self._undo = fault(victim)
+            self.count += 1
+
+    def _kill(self, program):
+        program.stop(signal.SIGKILL)
+        return lambda: program.start(wait=False)
+
+    def _freeze(self, program):
+        program.process.send_signal(signal.SIGSTOP)
+        return lambda: program.process.send_signal(signal.SIGCONT)
+
+    def _reload(self, program):
+        program.process.send_signal(signal.SIGHUP)
+
+    def _kill_worker(self, name):
+        for pid in self._network.workers(name):
+            os.kill(pid, signal.SIGKILL)
+
+
+class Gauges:
+    def __init__(self, network):
+        self._network, self._taken = network, 0
+        self._readings = defaultdict(lambda: ([], [], []))
+
+    def advance(self, now):
+        if now < self._taken * SECONDS / SAMPLES:
+            return
+        self._taken += 1
+        for gauge, value in self._read():
+            self._readings[gauge][int(3 * now / SECONDS)].append(value)
+
+    def _read(self):
+        network = self._network
+        pids = {each.name: each.process.pid for each in network.programs if each.process}
+        pids |= {f"{name} worker": pid for name in ("actions", "archive") for pid in network.workers(name)}
+        for name, pid in pids.items():
+            with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                for kilobytes in re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                    yield (name, "MB of memory"), int(kilobytes) * 1024 / MB
+                    yield (name, "descriptors"), len(os.listdir(f"/proc/{pid}/fd"))
+        for each in *network.sites, network.saver, network.actor:
+            yield (each.name, "MB of disk"), disk_used(each.directory, without="spool") / MB
+        for site in network.sites:
+            yield (site.name, "MB of spool"), disk_used(site.directory / "spool") / MB
+
+    def levels(self):
+        """Each gauge's median in the middle third of the run and in the last. The first is a warm-up."""
+        thirds = {gauge: readings[1:] for gauge, readings in self._readings.items() if all(readings[1:])}
+        return {gauge: (median(middle), median(last)) for gauge, (middle, last) in thirds.items()}
