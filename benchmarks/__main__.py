@@ -1,57 +1,70 @@
-"""Times real processes beside the LDM in LDMHOME, and prints ratios. Runs of the two are interleaved."""
+"""Times real relay processes beside LDM, INN and NATS, which take turns at the same work."""
 
-import os
+import sys
+from collections import Counter
 from pathlib import Path
-from statistics import median
 from tempfile import gettempdir
 
 import click
 
-from benchmarks import ldm, namespaces
-from benchmarks.rows import ROWS, Row
-
-_LOWER_IS_BETTER = ("ms", "s")
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.4g}"
+from benchmarks import namespaces, runner, setting, table
+from benchmarks.results import Report
+from benchmarks.row import Row, Scale
+from benchmarks.rows import SECTIONS
 
 
-def _measure(row: Row, directory: Path, runs: int) -> list[str]:
-    peer = row.other or (row.ldm if ldm.installation() else None)
-    ours, theirs = [], []
-    for _ in range(runs):
-        os.sync()
-        ours.append(row.relay(directory))
-        if peer:
-            os.sync()
-            theirs.append(peer(directory))
-    cells = [_figure(median(ours)), f"{_figure(min(ours))} to {_figure(max(ours))}"]
-    if not theirs:
-        return [*cells, "", ""]
-    ratio = median(ours) / median(theirs)
-    return [*cells, _figure(median(theirs)), f"{1 / ratio if row.unit in _LOWER_IS_BETTER else ratio:.2f}x"]
+def _choose(names: tuple[str, ...], scale: Scale) -> list[Row]:
+    rows = [(section, row) for section, make in SECTIONS.items() for row in make(scale)]
+    for name in names:
+        if not any(name == section or row.name.startswith(name) for section, row in rows):
+            raise click.UsageError(f"No section is called {name!r}, and no row starts so. See --list.")
+    return [row for section, row in rows if section in names or row.name.startswith(names or "")]
 
 
 @click.command(
-    help=f"{__doc__}\n\nNAMES picks rows by how they start: {', '.join(row.name for row in ROWS)}."
+    help=f"{__doc__}\n\nNAMES picks sections ({', '.join(SECTIONS)}), or rows by how they start. "
+    "A ratio over 1 means that relay is better. The exit status is 1 if any run failed."
 )
 @click.argument("names", nargs=-1)
-@click.option("--runs", default=3, show_default=True, help="Each figure is the median of so many.")
+@click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="For each median.")
 @click.option(
-    "--directory", type=click.Path(exists=True, path_type=Path), default=gettempdir(), help="For queues."
+    "--scale",
+    type=click.FloatRange(0, min_open=True),
+    default=1.0,
+    help="Shrink the work to this share, like 0.05, to try rows out. The figures then mean little.",
 )
-def main(names: tuple[str, ...], runs: int, directory: Path) -> None:
-    rows = [row for row in ROWS if row.name.startswith(names or "")]
-    if not rows:
-        raise click.UsageError("No row has such a name. See --help.")
+@click.option("--json", "saved", type=click.Path(dir_okay=False, path_type=Path), help="Save each row here.")
+@click.option(
+    "--directory",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default=gettempdir(),
+    help="For queues.",
+)
+@click.option("--list", "only_list", is_flag=True, help="Name the rows, and run nothing.")
+def main(
+    names: tuple[str, ...], runs: int, scale: float, saved: Path | None, directory: Path, only_list: bool
+) -> None:
+    rows = _choose(names, Scale(scale))
+    if only_list:
+        for row in rows:
+            click.echo(f"{row.name:26}{row.work} ({', '.join(row.runs)})")
+        return
     namespaces.isolate()
-    if not ldm.installation():
-        click.echo("LDMHOME does not lead to an LDM, so there are no ratios to it.", err=True)
-    layout = "{:20} {:11} {:>9} {:>20} {:>9} {:>8}  {}"
-    click.echo(layout.format("row", "unit", "relay", "range", "peer", "ratio", "target"))
-    for row in rows:
-        click.echo(layout.format(row.name, row.unit, *_measure(row, directory, runs), row.target))
+    report = Report(setting.describe(), scale)
+    click.echo("; ".join(f"{key}: {value}" for key, value in report.setting.items()))
+    for result in runner.measure(rows, directory, runs):
+        click.echo("\n".join(table.lines(result)))
+        report.results.append(result)
+        if saved:
+            report.save(saved)
+    _sum_up(report)
+
+
+def _sum_up(report: Report) -> None:
+    outcomes = Counter(verdict.outcome for result in report.results for verdict in result.verdicts)
+    click.echo(f"Targets: {outcomes['met']} met, {outcomes['missed']} missed, {outcomes['unknown']} unknown.")
+    if failed := [each.name for each in report.results if any(s.failed for s in each.samples.values())]:
+        sys.exit(f"Runs failed in {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

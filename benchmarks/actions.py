@@ -4,14 +4,13 @@ Both are timed alike, by the growth of the file that is written most, so startin
 The clock stops when every appended file has its full size.
 """
 
-import ctypes
 import json
 import os
 import re
 import subprocess
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
@@ -20,16 +19,20 @@ from typing import NamedTuple
 
 import relay
 from benchmarks import ldm, sites
+from benchmarks.ldm.queue import ORIGIN
+from benchmarks.needs import shared
+from benchmarks.row import RELAY, Run
+from benchmarks.workloads import MB, content
 from relay.demo.sandbox import LocalSite, wait_until
+from relay.demo.workload import Arrival
+from relay.errors import RelayError
 from relay.pqact.rules import Action
 from relay.pqact.ruleset import RuleSet
 from relay.product import Product
 from relay.subscriptions import feedtypes
 
-SHARED = Path(__file__).resolve().parents[2] / "shared/ldm"
 ONE_FILE = "EXP\t^benchmark\tFILE\tout/all\n"
 ONE_PIPE = 'EXP\t^benchmark\tPIPE\tsh -c "mkdir -p out; exec cat >out/all"\n'
-ORIGIN = "ldm.invalid"
 
 _REAL_FILES = ("Unidata-gempak/ldm/etc/templates", "Unidata-ldm-docker/example/etc/TDS")
 _OFFLINE = ("unshare", "--net", "--ipc", *(["--map-root-user"] if os.geteuid() else []))
@@ -63,17 +66,27 @@ class Workload(NamedTuple):
     rules: str
     headers: Sequence[Header]
     size: int
-    expected: dict[str, int]
-    """The size of each appended file."""
+    expected: Mapping[str, Sequence[Header]]
+    """What each appended file is to hold."""
+
+    def body(self, header: Header) -> bytes:
+        return content(Arrival(header.sequence, "", header.name, self.size))
 
     def products(self) -> Iterator[tuple[Header, bytes]]:
-        return ((header, sites.body(self.size)) for header in self.headers)
+        return ((header, self.body(header)) for header in self.headers)
+
+    def check(self, data: Path) -> None:
+        """That no file has a wrong byte. `_rate` has seen to their lengths."""
+        for path, headers in self.expected.items():
+            written = (data / path).read_bytes() if (data / path).exists() else b""
+            if not b"".join(map(self.body, headers)).startswith(written):
+                raise RelayError(f"{path} does not hold the products that its rule matches.")
 
 
 def one_rule(rule: str, size: int, count: int) -> Workload:
     now = time.time()
     headers = [Header(f"benchmark/{number:010}", feedtypes.EXP, number, now) for number in range(count)]
-    return Workload(rule, headers, size, {"out/all": size * count})
+    return Workload(rule, headers, size, {"out/all": headers})
 
 
 def real_rules(size: int, count: int, *, overwriting: bool) -> Workload:
@@ -85,22 +98,22 @@ def real_rules(size: int, count: int, *, overwriting: bool) -> Workload:
     real = real_headers()
     headers = [header._replace(sequence=number) for number, header in enumerate(islice(cycle(real), count))]
     files = (
-        path for each in _REAL_FILES for path in sorted((SHARED / "sites" / each).glob("*.expected.jsonl"))
+        path for each in _REAL_FILES for path in sorted(shared(f"ldm/sites/{each}").glob("*.expected.jsonl"))
     )
     text = harmless((path.with_name(path.name.removesuffix(".expected.jsonl")) for path in files), real)
     text = "".join(line for line in text.splitlines(True) if overwriting or "-overwrite" not in line)
-    rules, expected, altered = RuleSet.parse(text), Counter[str](), set()
+    rules, expected, altered = RuleSet.parse(text), defaultdict[str, list[Header]](list), set()
     for header in headers:
         for firing in rules.firings(header.product()):
-            expected[firing.args[-1]] += size
+            expected[firing.args[-1]].append(header)
             options = firing.options
             if options.overwrite or options.strip or options.removewmo or options.metadata:
                 altered.add(firing.args[-1])
-    return Workload(text, headers, size, {path: n for path, n in expected.items() if path not in altered})
+    return Workload(text, headers, size, {path: expected[path] for path in expected.keys() - altered})
 
 
 def real_headers() -> list[Header]:
-    rows, now = map(json.loads, (SHARED / "identifiers.jsonl").read_text().splitlines()), time.time()
+    rows, now = map(json.loads, shared("ldm/identifiers.jsonl").read_text().splitlines()), time.time()
     return [Header(row["name"], feedtypes.parse_feedtype(row["feedtype"]), row["seq"], now) for row in rows]
 
 
@@ -128,10 +141,16 @@ def publish(site: LocalSite, products: Iterable[tuple[Header, bytes]]) -> None:
             )
 
 
+def runs(workload: Callable[[], Workload]) -> dict[str, Run]:
+    return {RELAY: lambda at: relay_rate(at, workload()), "LDM": lambda at: ldm_rate(at, workload())}
+
+
 def relay_rate(directory: Path, workload: Workload) -> float:
     """Products a second."""
     with sites.sandbox(directory) as sandbox:
-        site = sites.add_site(sandbox, "site", len(workload.headers) * (workload.size + 500) + 16 * sites.MB)
+        site = sites.add_site(
+            sandbox, "site", len(workload.headers) * (workload.size * 11 // 10 + 500) + 16 * MB
+        )
         (site.directory / "pqact.conf").write_text(workload.rules)
         site.configure(actions={"pqact": ["pqact.conf"]})
         site.start()
@@ -151,28 +170,21 @@ def ldm_pqact(
 ) -> Iterator[list[str]]:
     """Yields the command with which LDM takes the products through the rules once, writing in `data`."""
     with ldm.Ldm(directory, [], product_size=size + 256, capacity=count, prefix=_OFFLINE) as instance:
-        for header, content in products:
-            _insert(instance.queue, header, content)
+        for header, body in products:
+            instance.queue.inserter(
+                header.sequence,
+                body,
+                feedtype=header.feedtype,
+                identifier=header.name.encode(),
+                signature=header.signature,
+                created=header.created,
+            )()
         (instance.home / "pqact.conf").write_text(rules)
         yield [
             *(*_OFFLINE, "env", f"LDMHOME={instance.home}", f"{ldm.installation()}/bin/pqact"),
             *("-l", f"{instance.home}/pqact.log", "-i", "0", "-o", "3600", "-d", str(data)),
             *("-q", f"{instance.home}/ldm.pq", f"{instance.home}/pqact.conf"),
         ]
-
-
-def _insert(queue: ldm.Queue, header: Header, data: bytes) -> None:
-    product = ldm._Product(
-        created=ldm._Timestamp(*divmod(round(header.created * 1e6), 1_000_000)),
-        signature=(ctypes.c_ubyte * 16).from_buffer_copy(header.signature),
-        origin=ORIGIN.encode(),
-        feedtype=header.feedtype,
-        sequence=header.sequence,
-        identifier=header.name.encode(),
-        size=len(data),
-        data=data,
-    )
-    ldm._check(ldm._library().pq_insertNoSig(queue._handle, ctypes.byref(product)), "pq_insert")
 
 
 def ldm_rate(directory: Path, workload: Workload) -> float:
@@ -187,6 +199,8 @@ def ldm_rate(directory: Path, workload: Workload) -> float:
 def _rate(data: Path, workload: Workload, has_ended: Callable[[], bool] = lambda: False) -> float:
     """LDM now and then ends a product short. It is credited with all of them, unless it missed many."""
 
+    expected = {path: len(headers) * workload.size for path, headers in workload.expected.items()}
+
     def size(path: str) -> int:
         try:
             return (data / path).stat().st_size
@@ -194,13 +208,16 @@ def _rate(data: Path, workload: Workload, has_ended: Callable[[], bool] = lambda
             return 0
 
     def missing() -> int:
-        return sum(abs(n - size(path)) for path, n in workload.expected.items())
+        return sum(abs(n - size(path)) for path, n in expected.items())
 
-    busiest, full = max(workload.expected.items(), key=lambda item: item[1])
+    busiest, full = max(expected.items(), key=lambda item: item[1])
     first = wait_until(lambda: size(busiest), "the first product", 60, _LOOK)
     started = time.perf_counter()
+    if first >= full:
+        raise RelayError("The busiest file was written at once, so it has no rate. Use a larger --scale.")
     wait_until(lambda: size(busiest) >= full or has_ended(), "the last product", 40, _LOOK)
     wait_until(lambda: not missing() or has_ended(), "every file", 30, _LOOK)
     seconds = time.perf_counter() - started
-    wait_until(lambda: missing() <= sum(workload.expected.values()) / 1000, "nearly every product", 5)
+    wait_until(lambda: missing() <= sum(expected.values()) / 1000, "nearly every product", 5)
+    workload.check(data)
     return len(workload.headers) * (1 - first / full) / seconds

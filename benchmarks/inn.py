@@ -6,20 +6,24 @@ import pwd
 import signal
 import socket
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.needs import SERVERS, program
+from benchmarks.sites import room_for
 from relay.demo.sandbox import wait_until
+from relay.demo.workload import Arrival
 from relay.errors import RelayError
 from relay.words import parse_address
 
-ROOT = Path(os.environ.get("RELAY_SERVERS", "/opt/relay-servers"))
-PROGRAMS = ROOT / "usr/lib/news/bin"
+PROGRAMS = SERVERS / "usr/lib/news/bin"
+LIBRARIES = {"LD_LIBRARY_PATH": str(SERVERS / "usr/lib/news")}
 STOCK_ARTICLE_BYTES = 1_000_000
 
+_BLOCK_BYTES = 4096
 _FOLDERS = ["archive", "articles", "db", "etc", "filter", "http", "incoming", "log", "outgoing", "overview"]
 _FOLDERS += ["run", "spool", "tmp"]
 _OWN_GROUPS = ("control", "control.cancel", "junk")
@@ -43,6 +47,11 @@ def is_installed() -> bool:
     return (PROGRAMS / "innd").exists()
 
 
+def buffer_for(arrivals: Sequence[Arrival]) -> int:
+    """The bytes of a CNFS buffer that holds them all. It gives each article whole blocks."""
+    return room_for(arrivals) + _BLOCK_BYTES * len(arrivals)
+
+
 class Inn:
     """It takes articles from 127.0.0.1. A connection from there that says MODE READER gets nnrpd."""
 
@@ -58,8 +67,11 @@ class Inn:
         buffer_bytes: int = 200_000_000,
         password: str = "",
         streaming: bool = True,
+        tuning: Mapping[str, object] = {},
+        more_newsfeeds: str = "",
     ) -> None:
         """`feeds` has the address of each site that innfeed sends everything to, by its name in Path."""
+        program("innd")
         self.directory, self.name, self.address = directory, name, address
         self.process: subprocess.Popen[bytes] | None = None
         self._user = pwd.getpwnam("news") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
@@ -70,14 +82,14 @@ class Inn:
             buffer.truncate(buffer_bytes // 1024 * 1024)
         secret = f"password: {password}\n" * bool(password)
         files = {
-            "etc/inn.conf": self._settings(article_bytes),
+            "etc/inn.conf": self._settings(article_bytes, tuning),
             "etc/storage.conf": "method cnfs {\n newsgroups: *\n class: 0\n options: ALL\n}\n",
             "etc/cycbuff.conf": f"cycbuff:A:{directory}/spool/buffer:{buffer_bytes // 1024}\n"
             "metacycbuff:ALL:A\n",
             "etc/incoming.conf": f"peer local {{\n hostname: 127.0.0.1\n max-connections: 20\n {secret}}}\n",
             "etc/readers.conf": "auth all {\n hosts: *\n default: all\n}\n"
             "access all {\n users: *\n read: *\n}\n",
-            "etc/newsfeeds": _newsfeeds(feeds),
+            "etc/newsfeeds": _newsfeeds(feeds) + more_newsfeeds,
             "etc/innfeed.conf": _innfeed(feeds, password, streaming),
             "db/active": "".join(f"{group} 0000000000 0000000001 y\n" for group in (*_OWN_GROUPS, *groups)),
             "db/newsgroups": "",
@@ -89,7 +101,7 @@ class Inn:
             os.chown(each, self._user.pw_uid, self._user.pw_gid)
         subprocess.run([PROGRAMS / "makedbz", "-i", "-o", "-s", "500000"], check=True, **self._options())
 
-    def _settings(self, article_bytes: int) -> str:
+    def _settings(self, article_bytes: int, tuning: Mapping[str, object]) -> str:
         host, port = parse_address(self.address)
         settings = {f"path{folder}": self.directory / folder for folder in _FOLDERS} | {
             "pathnews": self.directory,
@@ -110,12 +122,12 @@ class Inn:
             "nnrpdloadlimit": 0,
             "nicekids": 0,
             "htmlstatus": "false",
+            **tuning,
         }
         return "".join(f"{key}: {value}\n" for key, value in settings.items())
 
     def _options(self) -> dict[str, Any]:
-
-        variables = {"INNCONF": self.directory / "etc/inn.conf", "LD_LIBRARY_PATH": ROOT / "usr/lib/news"}
+        variables = {"INNCONF": self.directory / "etc/inn.conf", **LIBRARIES}
         identity = {"user": self._user.pw_uid, "group": self._user.pw_gid, "extra_groups": []}
         options = {
             "cwd": self.directory,
@@ -139,6 +151,12 @@ class Inn:
         with suppress(ConnectionError), socket.create_connection(parse_address(self.address)) as connection:
             return connection.recv(3) == b"200"
         return False
+
+    def stored(self, tokens: Iterable[bytes]) -> list[bytes]:
+        """The articles that have these storage tokens, as they were on the wire."""
+        options: dict[str, Any] = self._options() | {"stdin": None, "input": b"\n".join([*tokens, b""])}
+        output: bytes = subprocess.check_output([PROGRAMS / "sm", "-R"], **options)
+        return output.split(b"\r\n.\r\n")[:-1]
 
     def log(self) -> list[str]:
         """A line for each article, with + if it was taken, and - and the reason if not."""

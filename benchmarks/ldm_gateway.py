@@ -2,26 +2,24 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import relay
 from benchmarks import sites
-from benchmarks.ldm import DEFAULT_PORT, Ldm, LdmError
+from benchmarks.ldm import DEFAULT_PORT, Ldm
+from benchmarks.ldm.server import ALLOW_ALL, NOT_FILLER
 from benchmarks.namespaces import LOOPBACK
+from benchmarks.systems.ldm import queue_size
+from benchmarks.workloads import check, content, drain_rate, product_copies
 from relay.demo.sandbox import LocalSite, wait_until
 from relay.demo.workload import Arrival
 from relay.gateways.ldm.client import delivering
 from relay.gateways.ldm.messages import Info, ProductClass, Spec
-from relay.queue.log import Log
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 
 _GATEWAY_PORT = DEFAULT_PORT + 1
-_NOT_FILLER = "ANY-PPS"
-_ROOM_PER_PRODUCT = 700
-_WAIT_SECONDS = 120
 
 # Feedtypes and identifiers in the real feeds' forms, so that sorting them costs what it would.
 _FORMS = {
@@ -37,81 +35,86 @@ _FORMS = {
 }
 
 
-def _header(arrival: Arrival, number: int) -> tuple[int, bytes]:
+def _header(arrival: Arrival, number: int) -> tuple[int, Arrival]:
+    """Its feedtype, and the product as LDM would name it."""
     words = arrival.group.split(".")
     feed, form = _FORMS.get(words[1], ("EXP", "benchmark/{number}"))
-    return parse_feedtype(feed), form.format(part=words[-1][-3:], number=f"{number:010}").encode()
+    return parse_feedtype(feed), arrival._replace(
+        name=form.format(part=words[-1][-3:], number=f"{number:010}")
+    )
+
+
+def _renamed(arrivals: Sequence[Arrival]) -> tuple[list[int], list[Arrival]]:
+    headers = [_header(arrival, number) for number, arrival in enumerate(arrivals)]
+    return [feedtype for feedtype, _ in headers], [arrival for _, arrival in headers]
 
 
 def _gateway(testbed: sites.Testbed, arrivals: Sequence[Arrival], *conf: str) -> LocalSite:
     path = testbed.directory / "ldmd.conf"
     path.write_text("".join(f"{line}\n" for line in conf))
     table = {"conf": str(path), "listen": f"{LOOPBACK}:{_GATEWAY_PORT}", "home": str(testbed.directory)}
-    room = int(1.05 * sum(arrival.size + _ROOM_PER_PRODUCT for arrival in arrivals)) + 16 * sites.MB
-    return sites.add_site(testbed, "gateway", room, ldm=table)
+    return sites.add_site(testbed, "gateway", sites.room_for(arrivals), ldm=table)
 
 
-def _ldm(directory: Path, arrivals: Sequence[Arrival], line: str) -> Ldm:
-    sizes = [arrival.size for arrival in arrivals]
-    is_uniform = len(set(sizes)) == 1
-    capacity = len(sizes) if is_uniform else int(1.2 * len(sizes))  # Mixed sizes leave holes in its queue.
-    return Ldm(
-        directory, [line], product_size=sum(sizes) // len(sizes) + 128 * (not is_uniform), capacity=capacity
-    )
+def _ldm(testbed: sites.Testbed, arrivals: Sequence[Arrival], line: str) -> Ldm:
+    size, capacity = queue_size(arrivals)
+    ldm = testbed.cleanup.enter_context(Ldm(testbed.directory, [line], product_size=size, capacity=capacity))
+    ldm.wrap_queue()
+    return ldm
+
+
+def _upstream(testbed: sites.Testbed, feedtypes: Sequence[int], arrivals: Sequence[Arrival]) -> Ldm:
+    ldm = _ldm(testbed, arrivals, ALLOW_ALL)
+    for number, (feedtype, arrival) in enumerate(zip(feedtypes, arrivals, strict=True)):
+        ldm.queue.insert(number, content(arrival), feedtype=feedtype, identifier=arrival.name.encode())
+    ldm.start()
+    return ldm
 
 
 def inbound(directory: Path, arrivals: Sequence[Arrival]) -> float:
     """Products a second, from the first bundle's arrival to the last, as a gateway catches up with an LDM."""
-    with sites.sandbox(directory) as testbed, _ldm(directory, arrivals, "ALLOW ANY ^") as upstream:
-        upstream.wrap_queue()
-        for number, arrival in enumerate(arrivals):
-            feedtype, identifier = _header(arrival, number)
-            upstream.queue.insert(number, sites.body(arrival.size), feedtype=feedtype, identifier=identifier)
-        gateway = _gateway(testbed, arrivals, upstream.request_line(_NOT_FILLER))
+    feedtypes, arrivals = _renamed(arrivals)
+    with sites.sandbox(directory) as testbed:
+        gateway = _gateway(testbed, arrivals, _upstream(testbed, feedtypes, arrivals).request_line())
         expected = gateway.count() + len(arrivals)
-        upstream.start()
+        os.sync()
         gateway.start()
-        with closing(Log(gateway.directory)) as log:
-            upstream.wait_until(lambda: log.ring.ordinal >= expected, "deliver", _WAIT_SECONDS)
+        sites.await_count(gateway, expected)
         gateway.stop()
-        products = relay.subscribe(sites.WANT, site=gateway.directory, since="all", follow=False)
-        rows = [(each.received, each.attributes["ldm.sequence"], each.size) for each in products]
-    if sorted(row[1:] for row in rows) != list(enumerate(each.size for each in arrivals)):
-        raise LdmError("the gateway does not have exactly the products that were sent")
-    times = [row[0] for row in rows]
-    return (len(times) - times.count(times[0])) / (times[-1] - times[0])
+        return drain_rate(check(arrivals, sites.copies(gateway)))
+
+
+def read(directory: Path, arrivals: Sequence[Arrival]) -> float:
+    """The same for a program with no site."""
+    feedtypes, arrivals = _renamed(arrivals)
+    with sites.sandbox(directory) as testbed:
+        upstream = _upstream(testbed, feedtypes, arrivals)
+        with relay.subscribe("idd.exp*", invitation=f"ldm://{upstream.address}:{upstream.port}") as products:
+            return drain_rate(check(arrivals, product_copies(islice(products, len(arrivals)))))
 
 
 def outbound(directory: Path, arrivals: Sequence[Arrival]) -> float:
     """Products a second while an LDM catches up with a gateway, whose products came from an LDM."""
-    request = f"REQUEST {_NOT_FILLER} .* {LOOPBACK}:{_GATEWAY_PORT}"
-    with sites.sandbox(directory) as testbed, _ldm(directory, arrivals, request) as downstream:
-        downstream.wrap_queue()
-        gateway = _gateway(testbed, arrivals, "ALLOW ANY ^", "ACCEPT ANY .* ^")
+    feedtypes, arrivals = _renamed(arrivals)
+    with sites.sandbox(directory) as testbed:
+        downstream = _ldm(testbed, arrivals, f"REQUEST {NOT_FILLER} .* {LOOPBACK}:{_GATEWAY_PORT}")
+        gateway = _gateway(testbed, arrivals, ALLOW_ALL, "ACCEPT ANY .* ^")
+        expected = gateway.count() + len(arrivals)
         gateway.start()
         wait_until(lambda: "Listening for LDMs" in gateway.log_file.read_text(), "the gateway")
-        _fill(arrivals)
-        last = _last_sequence(gateway)
+        _fill(feedtypes, arrivals)
+        sites.await_count(gateway, expected)
+        last, newest = sites.copies(gateway)[-1].name.encode(), downstream.queue.newest_first
+        os.sync()
         downstream.start()
-        newest = downstream.queue.newest_first
-        downstream.wait_until(lambda: next(newest()).sequence == last, "catch up", _WAIT_SECONDS)
+        downstream.wait_until(lambda: next(newest()).identifier == last, "catch up", sites.DELIVERY_SECONDS)
         gateway.stop()
-        entries = [each for each in newest() if each.sequence < len(arrivals)]
-    if sorted(each[:2] for each in entries) != list(enumerate(each.size for each in arrivals)):
-        raise LdmError("the LDM does not have exactly the products that were sent")
-    return (len(entries) - 1) / (entries[0].inserted - entries[-1].inserted)
+        return drain_rate(check(arrivals, downstream.copies()))
 
 
-def _fill(arrivals: Sequence[Arrival]) -> None:
+def _fill(feedtypes: Sequence[int], arrivals: Sequence[Arrival]) -> None:
     with delivering(LOOPBACK, _GATEWAY_PORT, ProductClass((Spec(ANY),))) as delivery:
-        for number, arrival in enumerate(arrivals):
-            feedtype, identifier = _header(arrival, number)
-            info = Info(
-                time.time(), os.urandom(16), b"ldm.invalid", feedtype, number, identifier, arrival.size
-            )
-            delivery.send(info, [sites.body(arrival.size)])
-
-
-def _last_sequence(site: LocalSite) -> str | int:
-    (last,) = deque(relay.subscribe(sites.WANT, site=site.directory, since="all", follow=False), maxlen=1)
-    return last.attributes["ldm.sequence"]
+        for number, (feedtype, arrival) in enumerate(zip(feedtypes, arrivals, strict=True)):
+            name = arrival.name.encode()
+            info = Info(time.time(), os.urandom(16), b"ldm.invalid", feedtype, number, name, arrival.size)
+            delivery.send(info, [content(arrival)])

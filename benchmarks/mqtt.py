@@ -7,24 +7,26 @@ times are those that the queue stamped.
 import getpass
 import multiprocessing
 import os
-import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 import relay
 from benchmarks import sites
-from benchmarks.sites import MB, Testbed
+from benchmarks.needs import program
+from benchmarks.sites import Testbed
+from benchmarks.workloads import WANT, check, content, copy_of, drain_rate, product_copies
 from relay import limits
 from relay.demo.sandbox import LocalSite, wait_until
+from relay.demo.workload import Arrival
 from relay.errors import RelayError
 from relay.gateways.mqtt import topics
 
@@ -35,15 +37,12 @@ _FILTER = "relay/idd/#"
 
 @contextmanager
 def _broker(directory: Path) -> Iterator[tuple[Testbed, int]]:
-    places = [os.environ.get("RELAY_SERVERS", "/opt/relay-servers") + "/usr/sbin", os.environ["PATH"]]
-    if not (program := shutil.which("mosquitto", path=os.pathsep.join(places))):
-        raise RelayError("mosquitto is not installed. Run .ci/install-servers.")
     with sites.sandbox(directory) as sandbox:
         port = int(sandbox.free_address().split(":")[1])
         lines = [f"user {getpass.getuser()}", f"listener {port} 127.0.0.1", "allow_anonymous true"]
         lines += ["max_queued_messages 0", "set_tcp_nodelay true", "log_dest none", ""]
         (config := sandbox.directory / "mosquitto.conf").write_text("\n".join(lines))
-        with subprocess.Popen([program, "-c", config], stderr=subprocess.DEVNULL) as broker:
+        with subprocess.Popen([program("mosquitto"), "-c", config], stderr=subprocess.DEVNULL) as broker:
             try:
                 wait_until(lambda: _listens(port), "mosquitto to start")
                 yield sandbox, port
@@ -86,37 +85,35 @@ def _subscribed(client: Client, qos: int) -> Client:
     return client
 
 
-def _publish(port: int, protocol: MQTTProtocolVersion, size: int, count: int, retain: bool) -> None:
-    client, body = _client(port, protocol), sites.body(size)
+def _publish(port: int, protocol: MQTTProtocolVersion, arrivals: Sequence[Arrival], retain: bool) -> None:
+    client = _client(port, protocol)
+    messages = [(topics.topic_of("relay", each.group, each.name), content(each)) for each in arrivals]
     answers: list[bool] = []
     client.on_publish = lambda *_: answers.append(True)
-    for number, arrival in enumerate(sites.uniform(size, count)):
-        client.publish(topics.topic_of("relay", arrival.group, arrival.name), body, 1, retain)
+    for number, (topic, body) in enumerate(messages):
+        client.publish(topic, body, 1, retain)
         while number + 1 - len(answers) >= client.max_inflight_messages:
             client.loop()
-    while len(answers) < count:
+    while len(answers) < len(messages):
         client.loop()
     client.disconnect()
 
 
-def _rate(times: list[float]) -> float:
-    return (len(times) - 1) / (times[-1] - times[0])
-
-
-def _receive(client: Client, count: int) -> float:
-    times: list[float] = []
-    client.on_message = lambda *_: times.append(time.time())
-    deadline = time.monotonic() + 300
-    while len(times) < count:
+def _receive(client: Client, arrivals: Sequence[Arrival]) -> float:
+    heard: list[tuple[MQTTMessage, float]] = []
+    client.on_message = lambda _client, _data, message: heard.append((message, time.time()))
+    deadline = time.monotonic() + sites.DELIVERY_SECONDS
+    while len(heard) < len(arrivals):
         if client.loop() or time.monotonic() > deadline:
-            raise RelayError(f"Only {len(times)} of {count} messages came.")
+            raise RelayError(f"Only {len(heard)} of {len(arrivals)} messages came.")
     client.disconnect()
-    return _rate(times)
+    names = {topics.topic_of("relay", each.group, each.name): each.name for each in arrivals}
+    return drain_rate(check(arrivals, (copy_of(names[each.topic], [each.payload], at) for each, at in heard)))
 
 
-def _stopped_bridge(sandbox: Testbed, port: int, size: int, count: int, **crossing: str) -> LocalSite:
+def _stopped_bridge(sandbox: Testbed, port: int, arrivals: Sequence[Arrival], **crossing: str) -> LocalSite:
     """It has its cursor and its session already."""
-    site = sites.add_site(sandbox, "site", max(2 * (size + 200) * count, 8 * MB))
+    site = sites.add_site(sandbox, "site", sites.room_for(arrivals))
     site.configure(mqtt={"brokers": [{"url": f"mqtt://127.0.0.1:{port}"} | crossing]})
     site.start()
 
@@ -128,46 +125,42 @@ def _stopped_bridge(sandbox: Testbed, port: int, size: int, count: int, **crossi
     return site
 
 
-def bridge_out(directory: Path, size: int, count: int) -> float:
+def bridge_out(directory: Path, arrivals: Sequence[Arrival]) -> float:
     """Products a second."""
     with _broker(directory) as (sandbox, port):
-        site = _stopped_bridge(sandbox, port, size, count, send=sites.WANT)
-        sites.fill(site, sites.uniform(size, count))
+        site = _stopped_bridge(sandbox, port, arrivals, send=WANT)
+        sites.fill(site, arrivals)
         os.sync()
         watcher = _subscribed(_client(port, V3), qos=0)
         site.start(wait=False)
-        return _receive(watcher, count)
+        return _receive(watcher, arrivals)
 
 
-def bare_out(directory: Path, size: int, count: int, protocol: MQTTProtocolVersion = V5) -> float:
+def bare_out(directory: Path, arrivals: Sequence[Arrival]) -> float:
     with _broker(directory) as (_, port):
         watcher = _subscribed(_client(port, V3), qos=0)
-        sender = multiprocessing.Process(
-            target=_publish, args=(port, protocol, size, count, True), daemon=True
-        )
+        sender = multiprocessing.Process(target=_publish, args=(port, V5, arrivals, True), daemon=True)
         sender.start()
-        rate = _receive(watcher, count)
+        rate = _receive(watcher, arrivals)
         sender.join()
         return rate
 
 
-def bridge_in(directory: Path, size: int, count: int) -> float:
+def bridge_in(directory: Path, arrivals: Sequence[Arrival]) -> float:
     with _broker(directory) as (sandbox, port):
-        site = _stopped_bridge(sandbox, port, size, count, receive=sites.WANT)
-        _publish(port, V3, size, count, retain=False)
+        site = _stopped_bridge(sandbox, port, arrivals, receive=WANT)
+        _publish(port, V3, arrivals, retain=False)
         os.sync()
         before = site.count()
         site.start()
-        sites.await_count(site, before + count)
-        found = list(relay.subscribe(sites.WANT, site=site.directory, since="all", follow=False))
-        if [each.name for each in found] != [each.name for each in sites.uniform(size, count)]:
-            raise RelayError("Not every message became one product, in order.")
-        return _rate([found[0].created, *(each.received for each in found[1:])])
+        sites.await_count(site, before + len(arrivals))
+        found = list(relay.subscribe(WANT, site=site.directory, since="all", follow=False))
+        return len(arrivals) / (max(check(arrivals, product_copies(found))) - found[0].created)
 
 
-def bare_in(directory: Path, size: int, count: int, protocol: MQTTProtocolVersion = V5) -> float:
+def bare_in(directory: Path, arrivals: Sequence[Arrival]) -> float:
     """It acknowledges each message at once, and keeps nothing."""
     with _broker(directory) as (_, port):
-        _subscribed(_client(port, protocol, "bare"), qos=1).disconnect()
-        _publish(port, V3, size, count, retain=False)
-        return _receive(_client(port, protocol, "bare"), count)
+        _subscribed(_client(port, V5, "bare"), qos=1).disconnect()
+        _publish(port, V3, arrivals, retain=False)
+        return _receive(_client(port, V5, "bare"), arrivals)

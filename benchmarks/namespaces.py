@@ -16,7 +16,10 @@ _ISOLATED_VARIABLE = "RELAY_BENCHMARK_ISOLATED"
 
 # A private /run lets any user name namespaces, takes the names with it however the process ends, and
 # hides the sockets through which nscd and systemd-resolved would carry look-ups to the outside.
-_PREPARE_AND_RUN = 'ip link set lo up && mount -t tmpfs tmpfs /run && exec "$@"'
+# innfeed finds no peer if the only address is 127.0.0.1.
+_PREPARE_AND_RUN = (
+    'ip link set lo up && ip address add 127.0.0.2/8 dev lo && mount -t tmpfs tmpfs /run && exec "$@"'
+)
 
 _MAX_HOSTS = 256
 _MIN_BURST_BYTES = 16_384
@@ -60,6 +63,18 @@ def isolate() -> None:
 def has_only_loopback() -> bool:
     routes = Path("/proc/self/net/route").read_text().splitlines()[1:]
     return not routes
+
+
+@contextmanager
+def quickack() -> Iterator[None]:
+    """Turn off delayed acknowledgements on loopback, as a site can on the route to its peers."""
+    assert _ISOLATED_VARIABLE in os.environ, "call isolate() first"
+    route = f"ip route replace local {LOOPBACK} dev lo table local proto kernel scope host src {LOOPBACK}"
+    _run(f"{route} quickack 1")
+    try:
+        yield
+    finally:
+        _run(route)
 
 
 @contextmanager

@@ -1,73 +1,85 @@
-"""One hop over loopback: draining a backlog, streaming, and latency."""
+"""One hop over loopback, in any system: draining a backlog, streaming, and latency."""
 
+import os
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import sites
-from benchmarks.sites import MB
+from benchmarks import sites, usage
+from benchmarks.systems.node import Node, System, connect, start
+from benchmarks.workloads import drain_rate, uniform
 from relay.demo.workload import Arrival
 
-_ROOM_PER_PRODUCT = 64
-_ROOM_PER_SEAL = 400
+_LAPS = 2
 
 
-def _room_for(arrivals: Sequence[Arrival], *, singly: bool = False) -> int:
-    overhead = _ROOM_PER_SEAL if singly else _ROOM_PER_PRODUCT
-    return int(1.05 * sum(arrival.size + overhead for arrival in arrivals)) + 16 * MB
+class Streamed(NamedTuple):
+    rate: float
+    """Products a second, from the first call that publishes to the last arrival."""
+    memory: int
+    """The most private memory that either side had."""
 
 
-def drain(directory: Path, arrivals: Sequence[Arrival], *, singly: bool = False) -> float:
-    """Products a second from the first bundle's arrival to the last, as a new downstream catches up."""
-    room = _room_for(arrivals, singly=singly)
-    with sites.sandbox(directory) as sandbox:
-        upstream = sites.add_site(sandbox, "upstream", room)
-        downstream = sites.add_site(sandbox, "downstream", room, [upstream])
-        upstream.start()
-        sites.fill(upstream, arrivals, singly=singly)
-        expected = downstream.count() + len(arrivals)
-        downstream.start()
-        sites.await_count(downstream, expected)
-        times = [product.received for _, product in sites.delivered(upstream, downstream)]
-    return (len(times) - times.count(times[0])) / (times[-1] - times[0])
+def drain(
+    system: System, directory: Path, arrivals: Sequence[Arrival], *, singly: bool = False, names: str = ""
+) -> float:
+    """Products a second as a new downstream catches up. `singly` publishes them one at a time."""
+    with sites.sandbox(directory) as bed:
+        upstream = system(bed, arrivals)
+        downstream = system(bed, arrivals, [upstream], names=names)
+        start(upstream)
+        if singly:
+            upstream.play(arrivals, speed=float("inf"))
+        else:
+            upstream.burst(arrivals)()
+        wanted = [arrival for arrival in arrivals if re.search(names, arrival.name)]
+        os.sync()
+        start(downstream)
+        downstream.await_products(wanted)
+        return drain_rate(downstream.arrival_times())
 
 
-def drain_memory(directory: Path, arrivals: Sequence[Arrival]) -> int:
-    """The most private memory that either daemon uses during a drain."""
-    with sites.sandbox(directory) as sandbox:
-        upstream = sites.add_site(sandbox, "upstream", _room_for(arrivals))
-        downstream = sites.add_site(sandbox, "downstream", _room_for(arrivals), [upstream])
-        upstream.start()
-        sites.fill(upstream, arrivals)
-        expected, peak = downstream.count() + len(arrivals), 0
-        downstream.start()
-        while downstream.status() and downstream.count() < expected:
-            peak = max(peak, *(sites.private_memory(site.process) for site in sandbox.sites))
-            time.sleep(0.01)
-        return peak
+def _pair(system: System, bed: sites.Testbed, room: Sequence[Arrival]) -> tuple[Node, Node]:
+    upstream = system(bed, room)
+    downstream = system(bed, room, [upstream])
+    connect(upstream, downstream)
+    return upstream, downstream
 
 
-def stream(directory: Path, arrivals: Sequence[Arrival]) -> float:
-    """Products a second from the first insert to the last arrival, published and relayed at once."""
-    with sites.sandbox(directory) as sandbox:
-        upstream = sites.add_site(sandbox, "upstream", _room_for(arrivals) * 2)
-        downstream = sites.add_site(sandbox, "downstream", _room_for(arrivals) * 2, [upstream])
-        sandbox.start()
-        sites.await_links(downstream, 1)
-        expected, started = downstream.count() + len(arrivals), time.time()
-        sites.fill(upstream, arrivals)
-        sites.await_count(downstream, expected)
-        return len(arrivals) / (sites.delivered(upstream, downstream)[-1][1].received - started)
+def _stream(upstream: Node, downstream: Node, arrivals: Sequence[Arrival]) -> Streamed:
+    publish = upstream.burst(arrivals)
+    os.sync()
+    with usage.peak_memory([upstream.processes(), downstream.processes()]) as peak:
+        started = time.time()
+        publish()
+        downstream.await_products(arrivals)
+    return Streamed(len(arrivals) / (max(downstream.arrival_times()) - started), peak())
 
 
-def latency(directory: Path, size: int, rate: float, count: int) -> list[float]:
+def stream(system: System, directory: Path, arrivals: Sequence[Arrival]) -> Streamed:
+    """Publish and relay at once."""
+    with sites.sandbox(directory) as bed:
+        return _stream(*_pair(system, bed, arrivals), arrivals)
+
+
+def stream_when_full(system: System, directory: Path, size: int, count: int) -> Streamed:
+    """The same, after such products have gone round both queues twice, so that each displaces another."""
+    with sites.sandbox(directory) as bed:
+        upstream, downstream = _pair(system, bed, room := uniform(size, 2 * count))
+        bursts = -(-_LAPS * sites.room_for(room) // (size * count))
+        for number in range(bursts):
+            upstream.burst(earlier := uniform(size, count, first=number * count))()
+            downstream.await_products(earlier)
+        return _stream(upstream, downstream, uniform(size, count, first=bursts * count))
+
+
+def latency(system: System, directory: Path, arrivals: Sequence[Arrival], speed: float = 1.0) -> list[float]:
     """Seconds from the call that publishes each product to its arrival downstream."""
-    with sites.sandbox(directory) as sandbox:
-        upstream = sites.add_site(sandbox, "upstream", 32 * MB)
-        downstream = sites.add_site(sandbox, "downstream", 32 * MB, [upstream])
-        sandbox.start()
-        sites.await_links(downstream, 1)
-        expected = downstream.count() + count
-        sites.play(upstream, sites.uniform(size, count, rate))
-        sites.await_count(downstream, expected)
-        return [product.received - product.created for _, product in sites.delivered(upstream, downstream)]
+    with sites.sandbox(directory) as bed:
+        upstream, downstream = _pair(system, bed, arrivals)
+        os.sync()
+        departures = upstream.play(arrivals, speed)
+        downstream.await_products(arrivals)
+        return downstream.delays(departures)

@@ -5,7 +5,6 @@ The queue file is sparse. Its index and history are made up, and only its last f
 
 import multiprocessing
 import os
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -33,11 +32,11 @@ _BUNDLE_BYTES = CAPACITY // BUNDLES
 _CAPACITY_OFFSET = 16
 
 
-def reopen(directory: Path) -> float:
+def reopen(directory: Path, bundles: int) -> float:
     """Seconds until the queue can be written again. It takes about 600 MB below `directory` meanwhile."""
     with TemporaryDirectory(dir=directory) as name:
         site = Path(name)
-        writer = multiprocessing.get_context("spawn").Process(target=_fill_and_crash, args=(site,))
+        writer = multiprocessing.get_context("spawn").Process(target=_fill_and_crash, args=(site, bundles))
         writer.start()
         writer.join()
         assert writer.exitcode == 0
@@ -57,13 +56,13 @@ def _open(site: Path) -> Queue:
     return Queue(site, b"", CAPACITY, CAPACITY, print)
 
 
-def _fill_and_crash(site: Path) -> None:
+def _fill_and_crash(site: Path, bundles: int) -> None:
     _create_sparse(site / RING_FILE)
     key, queue, random = Key(), _open(site), Random(0)
     network = Network(key, found_network(key, "origin", 0.0))
     shelf, own = Shelf(queue, network.id), network.own
     streams = [shelf.stream((own.site, f"idd.group{number}")) for number in range(STREAMS)]
-    for number, stream in enumerate(random.choices(streams, k=BUNDLES)):
+    for number, stream in enumerate(random.choices(streams, k=bundles)):
         queue.index.add(network.id, stream, stream.next, stream.next + 1, number * _BUNDLE_BYTES)
         stream.seen.add(stream.next, stream.next + 1)
         stream.next += 1
@@ -92,7 +91,3 @@ def _create_sparse(path: Path) -> None:
         file.truncate(path.stat().st_size + CAPACITY - limits.SMALLEST_QUEUE)
         file.seek(_CAPACITY_OFFSET)
         file.write(CAPACITY.to_bytes(8, "little"))
-
-
-if __name__ == "__main__":
-    print(f"{reopen(Path(sys.argv[1] if sys.argv[1:] else '.')):.1f} s")

@@ -3,93 +3,75 @@
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-import relay
-from benchmarks import sites
-from benchmarks.namespaces import LOOPBACK, Host
-from benchmarks.sites import MB
-from relay.demo.sandbox import LocalSite, wait_until
+from benchmarks import namespaces, sites
+from benchmarks.namespaces import LOOPBACK
+from benchmarks.systems.node import Node, System, connect, start
+from benchmarks.systems.relay import Relay
+from benchmarks.workloads import MB, WANT, check, uniform
+from relay.demo.sandbox import wait_until
 from relay.demo.workload import Arrival
+from relay.errors import RelayError
 from relay.site.setup import add_peer
-from relay.words import DEFAULT_PORT, parse_address
+from relay.words import parse_address
 
+_BITS_PER_SECOND = 100_000_000
 _URGENT = "idd.warning"
 
 
-@contextmanager
-def _line(
-    directory: Path, chain: Sequence[Host], room: int, want: str = sites.WANT
-) -> Iterator[list[LocalSite]]:
-    with sites.sandbox(directory) as sandbox:
-        for number, host in enumerate(chain):
-            address = f"{host.address}:{DEFAULT_PORT}"
-            sites.add_site(
-                sandbox, f"hop{number}", room, sandbox.sites[-1:], want, address=address, prefix=host.prefix
-            )
-        yield sandbox.sites
+def hops(system: System, directory: Path, count: int, size: int) -> float:
+    """Seconds from the call that publishes one product to its arrival, so many slow hops away."""
+    arrivals = uniform(size, 1)
+    with namespaces.chain(count + 1, _BITS_PER_SECOND) as chain, sites.sandbox(directory) as bed:
+        line: list[Node] = []
+        for host in chain:
+            line.append(system(bed, arrivals, line[-1:], host=host))
+        connect(*line)
+        departures = line[0].play(arrivals)
+        line[-1].await_products(arrivals)
+        return line[-1].delays(departures)[0]
 
 
-def _link_up(line: Sequence[LocalSite]) -> None:
-    for site in line:
-        if not site.process:
-            site.start()
-    for site in line[1:]:
-        wait_until(lambda site=site: any(peer["name"] for peer in site.status()["peers"]), "a link")  # type: ignore[misc]
-
-
-def hops(directory: Path, chain: Sequence[Host], size: int) -> float:
-    """Seconds from the call that publishes one product at the first host to its commit at the last."""
-    with _line(directory, chain, 2 * size) as line:
-        _link_up(line)
-        expected, data = line[-1].count() + 1, sites.body(size)
-        with relay.Publisher(line[0].directory) as publisher:
-            publisher.publish(sites.GROUP, "large", data, created=time.time())
-        sites.await_count(line[-1], expected)
-        [(_, product)] = sites.delivered(line[0], line[-1])
-        return product.received - product.created
-
-
-def urgent(directory: Path, chain: Sequence[Host], backlog: Sequence[Arrival], count: int) -> list[float]:
-    """The delays of bulletins, five a second, while a backlog drains along the whole chain."""
-    room = int(1.1 * sum(arrival.size for arrival in backlog))
-    with _line(directory, chain, room, f"{sites.WANT}\n{_URGENT} urgent") as line:
-        origin, last = line[0], line[-1]
-        origin.start()
-        sites.fill(origin, backlog)
+def urgent(directory: Path, hop_count: int, backlog: Sequence[Arrival], count: int) -> float:
+    """The worst delay of bulletins, five a second, while a backlog drains over every slow hop."""
+    bulletins = uniform(2000, count, rate=5, group=_URGENT)
+    with namespaces.chain(hop_count + 1, _BITS_PER_SECOND) as chain, sites.sandbox(directory) as bed:
+        line: list[Relay] = []
+        for host in chain:
+            line.append(Relay(bed, backlog, line[-1:], host=host))
+            line[-1].site.configure(want=f"{WANT}\n{_URGENT} urgent")
+        origin, last = line[0], line[-1].site
+        start(origin)
+        origin.burst(backlog)()
         before = last.count()
-        _link_up(line)
+        start(*line[1:])
         sites.await_count(last, before + 20)
-        sites.play(origin, sites.uniform(2000, count, rate=5, group=_URGENT))
-
-        def bulletins() -> list[relay.Product]:
-            return list(relay.subscribe(_URGENT, site=last.directory, follow=False))
-
-        wait_until(lambda: len(bulletins()) == count, "the bulletins", interval=0.2)
-        assert last.count() < before + len(backlog), "the backlog ran out"
-        return [product.received - product.created for _, product in sites.delivered(origin, last, _URGENT)]
+        departures = origin.play(bulletins)
+        wait_until(lambda: len(sites.copies(last, _URGENT)) == count, "the bulletins", interval=0.2)
+        if last.count() >= before + len(backlog):
+            raise RelayError("The backlog ran out before the bulletins did.")
+        times = check(bulletins, sites.copies(last, _URGENT))
+        return max(came - left for left, came in zip(departures, times, strict=True))
 
 
 def long_drain(directory: Path, arrivals: Sequence[Arrival], round_trip: float) -> float:
-    """Bytes a second through a proxy that only delays, which shows the limit set by relay's own windows."""
-    total = sum(arrival.size for arrival in arrivals)
-    with sites.sandbox(directory) as sandbox, socket.create_server((LOOPBACK, 0)) as proxy:
-        upstream = sites.add_site(sandbox, "upstream", int(1.2 * total))
-        downstream = sites.add_site(sandbox, "downstream", int(1.2 * total))
-        add_peer(downstream.site, f"{LOOPBACK}:{proxy.getsockname()[1]}", None)
-        upstream.start()
-        sites.fill(upstream, arrivals)
-        expected = downstream.count() + len(arrivals)
-        downstream.start()
-        with proxy.accept()[0] as near, socket.create_connection(parse_address(upstream.address)) as far:
+    """Products a second through a proxy that only delays, which shows the limit of relay's own windows."""
+    with sites.sandbox(directory) as bed, socket.create_server((LOOPBACK, 0)) as proxy:
+        upstream, downstream = Relay(bed, arrivals), Relay(bed, arrivals)
+        add_peer(downstream.site.site, f"{LOOPBACK}:{proxy.getsockname()[1]}", None)
+        start(upstream)
+        upstream.burst(arrivals)()
+        start(downstream)
+        with proxy.accept()[0] as near, socket.create_connection(parse_address(upstream.site.address)) as far:
             started = time.time()
             for source, target in ((near, far), (far, near)):
                 _delay(source, target, round_trip / 2)
-            sites.await_count(downstream, expected)
-        return total / (sites.delivered(upstream, downstream)[-1][1].received - started)
+            downstream.await_products(arrivals)
+        return len(arrivals) / (max(downstream.arrival_times()) - started)
 
 
 def _delay(source: socket.socket, target: socket.socket, seconds: float) -> None:

@@ -1,82 +1,72 @@
-"""`relay watch`: its rate, its delay, and what a full directory costs at a restart."""
+"""`relay watch`: its rate, in files a second, and its delay."""
 
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-import relay
 from benchmarks import sites
-from benchmarks.sites import MB, Testbed
-from relay.demo.sandbox import RELAY, LocalSite, wait_until
-from relay.errors import RelayError
+from benchmarks.sites import RELAY, Testbed
+from benchmarks.workloads import GROUP, check, content, write_files
+from relay.demo.sandbox import LocalSite
+from relay.demo.workload import Arrival
+
+_FIRST = Arrival(0, GROUP, "benchmark/first", 16)
 
 
-def _prepare(sandbox: Testbed, queue_bytes: int) -> tuple[LocalSite, Path]:
-    site = sites.add_site(sandbox, "site", max(queue_bytes, 8 * MB))
+def _prepare(bed: Testbed, arrivals: Sequence[Arrival]) -> tuple[LocalSite, Path]:
+    site = sites.add_site(bed, "site", sites.room_for(arrivals))
     site.start()
-    (folder := sandbox.directory / "files").mkdir()
+    return site, bed.directory / "files"
+
+
+def _watching(bed: Testbed, arrivals: Sequence[Arrival]) -> tuple[LocalSite, Path]:
+    site, folder = _prepare(bed, arrivals)
+    expected = site.count() + 1
+    write_files(folder, [_FIRST])
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    bed.spawn("watch", "--site", site.directory, "-g", GROUP, folder, **quiet)
+    sites.await_count(site, expected)
     return site, folder
 
 
-def _write(folder: Path, size: int, count: int) -> None:
-    for number in range(count):
-        (folder / f"{number:07}").write_bytes(sites.body(size))
+def _arrival_times(site: LocalSite, arrivals: Sequence[Arrival], before: int) -> list[float]:
+    sites.await_count(site, before + len(arrivals))
+    return check([_FIRST, *arrivals], sites.copies(site))[1:]
 
 
-def _start(sandbox: Testbed, site: LocalSite, folder: Path) -> None:
-    before = site.count()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    sandbox.spawn("watch", "--site", site.directory, "-g", sites.GROUP, folder, **quiet)
-    (folder / "first").write_bytes(b"first")
-    wait_until(lambda: site.count() > before, "the watcher to start")
-
-
-def _once(site: LocalSite, folder: Path) -> float:
-    command = [*RELAY, "watch", "--site", str(site.directory), "-g", sites.GROUP, "--once", str(folder)]
-    started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - started
-
-
-def watch_backlog(directory: Path, size: int, count: int) -> tuple[float, float]:
-    """Files a second that are published at a first start, and passed over at a second. Start-up included."""
-    with sites.sandbox(directory) as sandbox:
-        site, folder = _prepare(sandbox, 2 * size * count)
-        _write(folder, size, count)
+def backlog(directory: Path, arrivals: Sequence[Arrival]) -> float:
+    """Start-up included."""
+    with sites.sandbox(directory) as bed:
+        site, folder = _prepare(bed, arrivals)
+        write_files(folder, arrivals)
         os.sync()
-        before = site.count()
-        first, second = _once(site, folder), _once(site, folder)
-        if site.count() != before + count:
-            raise RelayError("Not every file was published once.")
-        return count / first, count / second
+        seconds = sites.seconds_to_run(
+            RELAY, "watch", "--site", site.directory, "-g", GROUP, "--once", folder
+        )
+        return len(check(arrivals, sites.copies(site))) / seconds
 
 
-def watch_many(directory: Path, size: int, count: int) -> float:
-    """Files a second, from the first being written until the last is in the queue."""
-    with sites.sandbox(directory) as sandbox:
-        site, folder = _prepare(sandbox, 2 * size * count)
-        _start(sandbox, site, folder)
-        before, started = site.count(), time.perf_counter()
-        _write(folder, size, count)
-        sites.await_count(site, before + count)
-        return count / (time.perf_counter() - started)
+def live(directory: Path, arrivals: Sequence[Arrival]) -> float:
+    """From the first being written until the last is in the queue."""
+    with sites.sandbox(directory) as bed:
+        site, folder = _watching(bed, arrivals)
+        before, started = site.count(), time.time()
+        write_files(folder, arrivals)
+        return len(arrivals) / (max(_arrival_times(site, arrivals, before)) - started)
 
 
-def watch_delays(directory: Path, size: int, count: int, rate: float, *, rename: bool = False) -> list[float]:
-    """Seconds from each file's close, or its rename into place, to the time that the queue stamped on it."""
-    with sites.sandbox(directory) as sandbox:
-        site, folder = _prepare(sandbox, 2 * size * count)
-        _start(sandbox, site, folder)
-        before, completed = site.count(), {}
-        for name in (f"{number:07}" for number in range(count)):
-            time.sleep(1 / rate)
-            with (folder / (f".{name}" if rename else name)).open("wb", buffering=0) as file:
-                file.write(sites.body(size))
-                completed[name] = time.time()
-            if rename:
-                completed[name] = time.time()
-                os.rename(file.name, folder / name)
-        sites.await_count(site, before + count)
-        with relay.subscribe(sites.GROUP, site=site.directory, since="all", follow=False) as products:
-            return [each.received - completed[each.name] for each in products if each.name in completed]
+def delays(directory: Path, arrivals: Sequence[Arrival]) -> list[float]:
+    """Seconds from each file's close to the time that the queue stamped on it."""
+    with sites.sandbox(directory) as bed:
+        site, folder = _watching(bed, arrivals)
+        before, closed, start = site.count(), [], time.monotonic()
+        for arrival in arrivals:
+            time.sleep(max(0, start + arrival.time - time.monotonic()))
+            with (folder / arrival.name).open("wb", buffering=0) as file:
+                file.write(content(arrival))
+                closed.append(time.time())
+        return [
+            came - left for left, came in zip(closed, _arrival_times(site, arrivals, before), strict=True)
+        ]

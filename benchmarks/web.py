@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
@@ -13,12 +13,21 @@ from random import Random
 from statistics import median
 from typing import Any
 
+from psutil import Process
+
 import relay
-from benchmarks import sites
-from benchmarks.sites import MB
+from benchmarks import api, sites, usage
+from benchmarks.workloads import GROUP, MB, check, copy_of, product_copies, uniform
 from relay.demo.sandbox import LocalSite, wait_until
 from relay.demo.workload import Arrival, idd_mix
 from relay.errors import RelayError
+
+QUESTIONS = {
+    "id": "Getting the oldest by its id",
+    "newest": "Listing the newest hundred",
+    "name": "Finding the oldest by its name",
+    "all": "Listing all",
+}
 
 _POLLS = {"metrics": 1, "api/status": 2, "api/sites": 3, "api/series": 5, "api/caller": 5, "api/groups": 10}
 """A scrape, and what an open page asks for, with the seconds between requests."""
@@ -72,15 +81,10 @@ def _watched(address: str) -> Iterator[None]:
         polling.result()
 
 
-def _processor_seconds(pid: int) -> float:
-    """Threads that have ended are counted too."""
-    return time.clock_gettime(~pid << 3 | 2)
+def watching_cost(directory: Path, seconds: float) -> float:
+    """The share of a core that an open page and a scrape each second take from relayd.
 
-
-def watching_cost(directory: Path, seconds: float = 20) -> tuple[float, float]:
-    """The share of a core that an open page and a scrape each second take from relayd, and in the server.
-
-    relayd relays on one core, so the first is what a saturated site loses. It has all the IDD's groups.
+    relayd relays on one core, so that is what a saturated site loses. It has all the IDD's groups.
     """
     with sites.sandbox(directory) as sandbox:
         upstream = sites.add_site(sandbox, "upstream", 32 * MB)
@@ -90,36 +94,34 @@ def watching_cost(directory: Path, seconds: float = 20) -> tuple[float, float]:
         address, expected = _serve(sandbox, site), site.count() + 10_000
         sites.fill(upstream, (each._replace(size=200) for each in islice(idd_mix(Random()), 10_000)))
         sites.await_count(site, expected)
-        status = site.status()
+        daemon = [Process(site.status()["pid"])]
 
-        def shares() -> list[float]:
-            pids = status["pid"], status["workers"]["web"]["pid"]
-            before = list(map(_processor_seconds, pids))
+        def share() -> float:
+            before = usage.processor_seconds(daemon)
             time.sleep(seconds)
-            return [
-                (_processor_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)
-            ]
+            return (usage.processor_seconds(daemon) - before) / seconds
 
         with _watched(address):
-            daemon, server = shares()
-        return daemon - shares()[0], server
+            watched = share()
+        return watched - share()
 
 
-def watched_stream(directory: Path, rounds: int = 6, products: int = 300_000) -> float:
+def watched_stream(directory: Path, rounds: int, products: int) -> float:
     """The rate of relaying at full speed while watched, as a share of the rate while not. They take turns."""
     with sites.sandbox(directory) as sandbox:
         upstream = sites.add_site(sandbox, "upstream", 200 * MB)
         site = sites.add_site(sandbox, "site", 200 * MB, [upstream])
         sandbox.start()
         sites.await_links(site, 1)
-        address, numbers = _serve(sandbox, site), count()
+        address = _serve(sandbox, site)
 
         def seconds() -> float:
-            expected, started = site.count() + products, time.perf_counter()
-            names = (f"benchmark/{number}" for number in islice(numbers, products))
-            sites.fill(upstream, (Arrival(0, sites.GROUP, name, 200) for name in names))
-            sites.await_count(site, expected)
-            return time.perf_counter() - started
+            before = site.count()
+            arrivals, started = uniform(200, products, first=before), time.time()
+            sites.fill(upstream, arrivals)
+            sites.await_count(site, before + products)
+            latest = relay.subscribe(GROUP, site=site.directory, since=started, follow=False)
+            return max(check(arrivals, product_copies(latest))) - started
 
         ratios = []
         for _ in range(rounds):
@@ -129,35 +131,27 @@ def watched_stream(directory: Path, rounds: int = 6, products: int = 300_000) ->
         return median(ratios)
 
 
-def downloads(directory: Path, size: int, products: int) -> float:
+def downloads(directory: Path, arrivals: Sequence[Arrival]) -> float:
     """Products a second, listed and then pulled in turn over one connection."""
     with sites.sandbox(directory) as sandbox:
-        site = sites.add_site(sandbox, "site", 2 * size * products + 16 * MB)
-        site.start()
-        sites.fill(site, sites.uniform(size, products))
+        site = sites.holding(sandbox, arrivals)
         with closing(HTTPConnection(_serve(sandbox, site))) as connection:
-            started = time.perf_counter()
-            listed = _pages(connection, f"group={sites.GROUP}&order=oldest&limit=1000")
-            pulled = sum(len(_get(connection, f"products/{product['id']}")) for product in listed)
-            seconds = time.perf_counter() - started
-        if pulled != size * products:
-            raise RelayError("Not every byte was downloaded.")
-        return products / seconds
+            listed = _pages(connection, f"group={GROUP}&order=oldest&limit=1000")
+            pulled = (copy_of(each["name"], [_get(connection, f"products/{each['id']}")]) for each in listed)
+            return api.consuming(arrivals, lambda: list(pulled))
 
 
-def catalogue(directory: Path, products: int = 1_000_000, *, singly: bool = False) -> dict[str, float]:
-    """Seconds for the newest hundred, to find the oldest by name, to get one by id, and to list them all."""
+def catalogue(directory: Path, products: int) -> dict[str, float]:
+    """Seconds to answer each of the QUESTIONS."""
     with sites.sandbox(directory) as sandbox:
-        site = sites.add_site(sandbox, "site", products * (600 if singly else 200) + 16 * MB)
-        site.start()
-        sites.fill(site, sites.uniform(100, products), singly=singly)
+        site = sites.holding(sandbox, uniform(100, products))
         with closing(HTTPConnection(_serve(sandbox, site))) as connection:
-            times, oldest = {}, next(iter(relay.subscribe(sites.GROUP, site=site.directory, since="all")))
+            times, oldest = {}, next(iter(relay.subscribe(GROUP, site=site.directory, since="all")))
             for label, expected, ask in (
                 ("id", oldest.size, lambda: _get(connection, f"products/{oldest.id}")),
                 ("newest", 100, lambda: islice(_pages(connection, ""), 100)),
                 ("name", 1, lambda: _pages(connection, f"name={oldest.name}")),
-                ("all", products, lambda: _pages(connection, f"group={sites.GROUP}&limit=10000")),
+                ("all", products, lambda: _pages(connection, f"group={GROUP}&limit=10000")),
             ):
                 started = time.perf_counter()
                 if sum(1 for _ in ask()) != expected:

@@ -1,0 +1,75 @@
+"""One relay and a crowd of connected readers, no two with the same subscription."""
+
+import ctypes
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import relay
+from benchmarks import sites, usage
+from benchmarks.fan_out import Served
+from benchmarks.systems.node import start
+from benchmarks.systems.relay import Relay
+from benchmarks.workloads import GROUP, WANT, Copy, check, product_copies, uniform
+from relay.demo.sandbox import wait_until
+from relay.demo.workload import Arrival
+
+_GROUPS = 50
+_READERS_PER_PROCESS = 50
+_END = Arrival(0, f"{GROUP}.end", "end", 16)
+_PR_SET_THP_DISABLE = 41
+
+
+def _tastes(reader: int) -> tuple[str, str]:
+    """Its group, and how the names end that it leaves out."""
+    return f"{GROUP}.g{reader % _GROUPS}", f"{reader // _GROUPS:02}"
+
+
+def _wanted(reader: int, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    group, unwanted = _tastes(reader)
+    return [each for each in arrivals if each.group == group and not each.name.endswith(unwanted)]
+
+
+def _read(invitation: str, arrivals: Sequence[Arrival], reader: int) -> list[Copy]:
+    """It stays connected until the end, which all are sent."""
+    (group, unwanted), count = _tastes(reader), len(_wanted(reader, arrivals))
+    with relay.subscribe(f"{group} not-name={unwanted}$\n{_END.group}", invitation=invitation) as products:
+        return product_copies(islice(products, count + 1))
+
+
+def _read_in_threads(
+    invitation: str, arrivals: Sequence[Arrival], readers: Sequence[int]
+) -> list[list[Copy]]:
+    # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
+    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    with ThreadPoolExecutor(len(readers)) as threads:
+        return list(threads.map(partial(_read, invitation, arrivals), readers))
+
+
+def crowd(directory: Path, readers: int, size: int, count: int, rate: float) -> Served:
+    """Products go to the groups in turn, so that each is wanted by about one reader in fifty."""
+    arrivals = [each._replace(group=_tastes(n)[0]) for n, each in enumerate(uniform(size, count, rate))]
+    shares = [range(readers)[n : n + _READERS_PER_PROCESS] for n in range(0, readers, _READERS_PER_PROCESS)]
+    with sites.sandbox(directory) as bed, multiprocessing.get_context("spawn").Pool(len(shares)) as pool:
+        start(sender := Relay(bed, arrivals))
+        invitation = str(sender.site.invite("crowd", WANT))
+        reading = pool.map_async(partial(_read_in_threads, invitation, arrivals), shares, chunksize=1)
+
+        def are_connected() -> bool:
+            return sum(peer["state"] == "up" for peer in sender.site.status()["peers"]) >= readers
+
+        wait_until(are_connected, f"{readers} readers", sites.DELIVERY_SECONDS, interval=1)
+        before = usage.processor_seconds(sender.processes())
+        departures = dict(zip(arrivals, sender.play(arrivals), strict=True))
+        cost = usage.processor_seconds(sender.processes()) - before
+        memory = usage.private_memory(sender.processes())
+        sender.play([_END])
+        received = [copies for share in reading.get(sites.DELIVERY_SECONDS) for copies in share]
+    delays = []
+    for reader, copies in enumerate(received):
+        *times, _ = check([*(wanted := _wanted(reader, arrivals)), _END], copies)
+        delays += [came - departures[each] for each, came in zip(wanted, times, strict=True)]
+    return Served(cost / len(delays), delays, memory)
