@@ -30,6 +30,7 @@ from relay.archive.remnant import survivors
 from relay.archive.setup import Policy
 from relay.errors import RelayError
 from relay.files import sync
+from relay.peer.timekeeper import Timekeeper
 from relay.queue import records
 from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE, Log
@@ -85,6 +86,7 @@ class Keeper:
         self._directory = queue.directory / DIRECTORY
         self._open: tuple[Partition, BinaryIO] | None = None
         self._expire_at = 0.0
+        self._timekeeper = Timekeeper(queue.directory)
         self._recover()
         self._stretch = index.last_stretch()
         self._saved = replace(self._stretch)
@@ -226,7 +228,7 @@ class Keeper:
 
     def _is_over_limit(self, oldest: Partition) -> bool:
         max_age, max_bytes = self.policy.max_age, self.policy.max_bytes
-        is_old = max_age is not None and oldest.latest < time.time() - max_age
+        is_old = max_age is not None and oldest.latest < self._timekeeper.ago(max_age)
         return is_old or (max_bytes is not None and self._index.total_bytes > max_bytes)
 
     def _delete_but_for_the_newest(self, partitions: list[Partition]) -> None:

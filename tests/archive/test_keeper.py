@@ -145,3 +145,16 @@ def test_an_archive_that_overlaps_another_queue_is_refused(desk, open_bench, tmp
 def test_mistakes_in_the_table_name_their_line_and_fix(tmp_path, text, message):
     with pytest.raises(RelayError, match=message):
         parse_config(text, tmp_path / "relay.toml")
+
+
+def test_a_clock_that_is_set_forward_expires_nothing_early(desk, clock, monkeypatch):
+    desk.bench.fill(3)
+    desk.keep(max_age=limits.HOUR)
+    desk.turn_the_queue()
+    kept = len([*desk.products()])
+    monkeypatch.setattr("time.time", lambda: clock.now + limits.DAY)
+    desk.keep(max_age=limits.HOUR)
+    assert len([*desk.products()]) == kept
+    clock.now += 2 * limits.HOUR
+    desk.keep(max_age=limits.HOUR)
+    assert len([*desk.products()]) == kept - 3

@@ -15,6 +15,7 @@ def small_limits(monkeypatch):
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr("time.time", lambda: clock.now)
+    monkeypatch.setattr("relay.peer.timekeeper._uptime", lambda: clock.now)
     return clock
 
 
