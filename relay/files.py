@@ -9,13 +9,13 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path, *, mode: int | None = None) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, mode: int | None = None, draft: Path | None = None) -> Iterator[BinaryIO]:
     """Yield a new file that durably takes the place of `path` if the block succeeds.
 
     With no `mode`, it keeps the permissions of the file that it replaces.
     """
     path = path.resolve()
-    draft = path.with_name(f".relay-{os.urandom(8).hex()}")
+    draft = draft or path.with_name(f".relay-{os.urandom(8).hex()}")
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
     except OSError as error:
@@ -31,6 +31,12 @@ def replacing(path: Path, *, mode: int | None = None) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def make_directory(path: Path, mode: int = 0o777) -> None:
+    """Durably, or a power cut could take it with all the synced files in it."""
+    path.mkdir(mode, exist_ok=True)
     sync(path.parent)
 
 

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from relay import limits
 from relay.archive.layout import (
+    DAMAGE_NOTICE,
     DIRECTORY,
     INDEX_FILE,
     INDEX_VERSION,
@@ -20,7 +22,8 @@ from relay.archive.layout import (
 )
 from relay.errors import Reason
 from relay.queue import records
-from relay.queue.annex import Annex, Located
+from relay.queue.annex import Annex, Held, Located
+from relay.queue.damage import Suspicion, shows_damage, tell_writer
 from relay.queue.entries import Query, StreamKey
 from relay.queue.log import Log
 from relay.queue.records import Record
@@ -52,9 +55,14 @@ class Archive(Annex):
             return index.execute(query, values).fetchall() if index else []
         except FileNotFoundError:
             pass
-        except (sqlite3.Error, OSError) as error:
-            fix = "Delete it and restart relayd, which rebuilds it"
-            self._report(Reason.DAMAGED, f"cannot read {self._index_file}: {error}. {fix}", 1)
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            is_damaged = shows_damage(error)
+            self._report(
+                Reason.DAMAGED if is_damaged else Reason.DISK, f"cannot read {self._index_file}: {error}", 1
+            )
+            if is_damaged:
+                with suppress(OSError):
+                    (self._directory / DAMAGE_NOTICE).touch()
         self.close()
         return []
 
@@ -83,6 +91,14 @@ class Archive(Annex):
                 return next(self._read(places, with_body), None)
         return None
 
+    def lists(self, position: int) -> bool:
+        return any(self._rows(PLACE_QUERY.format(table), position) for table in RECORD_TABLES)
+
+    def between(self, start: int, end: int) -> list[Held]:
+        query = """select position, network, origin, group_name, low, high from entries
+            cross join streams on id = stream where position >= ? and position < ? order by 1 desc limit ?"""
+        return list(map(Held._make, self._rows(query, start, end, limits.PARTITION_PRODUCTS)))
+
     def _read(self, places: list[tuple[str, int, int]], with_bodies: bool) -> Iterator[Record]:
         for name, its_places in groupby(places, key=itemgetter(0)):
             path = self._directory / name
@@ -94,6 +110,7 @@ class Archive(Annex):
                             yield record
                         else:
                             self._report(Reason.DAMAGED, f"a record in {path} is damaged and was skipped", 1)
+                            tell_writer(self._directory.parent, Suspicion(position, position + 1))
             except FileNotFoundError:
                 self._report(Reason.GAP, f"{path} expired or was deleted before it was read", 1)
             except OSError as error:

@@ -1,6 +1,8 @@
 """Writing the archive's index. All of it but the stretches can be rebuilt from the partitions."""
 
+import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import astuple, dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -19,7 +21,7 @@ from relay.queue.records import Record
 _CACHE_KIB = 32 * 1024
 _NOTE_NEWEST = """insert into newest values (?, ?, ?, ?, ?, ?) on conflict do update
     set (stream, number, created, position, place) = (?2, ?3, ?4, ?5, ?6)
-    where iif(stream = ?2, number < ?3, created <= ?4)"""
+    where iif(stream = ?2, number <= ?3, created <= ?4)"""
 _migrations = Migrations("relay-archive")
 
 
@@ -68,6 +70,7 @@ class Index:
     """Changes gather in one transaction until `commit`."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._database = Database(path, execute_plugins=False)
         self._execute = self._database.conn.execute
         migrate(self._database, _migrations, path, synchronous="full")
@@ -158,6 +161,12 @@ class Index:
             "where stop <= (select stop from stretches order by 1 desc limit 1 offset ?)",
             [limits.ARCHIVE_STRETCHES],
         )
+
+    def check(self) -> None:
+        """Through another connection, since this one may have sound copies of the pages in its cache."""
+        with closing(sqlite3.connect(self._path)) as fresh:
+            if (verdict := fresh.execute("pragma integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict)
 
     def commit(self) -> None:
         self._database.conn.commit()

@@ -7,7 +7,8 @@ The index is committed after the records are synced, and it alone says what the 
 | A partition longer than the index says  | It is cut back, and the rest is copied again     |
 | A partition that is empty in the index  | It is deleted: it was just begun, or was expired |
 | A partition that the index doesn't list | It is indexed                                    |
-| No file for a partition                 | It is forgotten                                  |
+| A partition shorter than the index says | Its lost products are asked of the peers         |
+| No file for a partition                 | It is forgotten, and reported                    |
 | A missing or damaged index              | A new one is begun, which lists no partition     |
 """
 
@@ -18,13 +19,13 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from io import BufferedWriter
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from relay import limits
 from relay.archive.index import Index, Stretch
-from relay.archive.layout import DIRECTORY, INDEX_FILE
+from relay.archive.layout import DAMAGE_NOTICE, DIRECTORY, INDEX_FILE
 from relay.archive.partition import REMNANT_IDS, Partition, contents, marker_of
 from relay.archive.remnant import survivors
 from relay.archive.setup import Policy
@@ -32,6 +33,7 @@ from relay.errors import RelayError
 from relay.files import sync
 from relay.peer.timekeeper import Timekeeper
 from relay.queue import records
+from relay.queue.damage import Suspicion, shows_damage, tell_writer
 from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE, Log
 from relay.queue.records import Record
@@ -40,7 +42,6 @@ from relay.reports import log
 from relay.words import counted, format_size
 
 _EXPIRY_INTERVAL = 1.0
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @contextmanager
@@ -66,10 +67,11 @@ def keeping(site_directory: Path, policy: Policy) -> Iterator["Keeper"]:
     except OSError as error:
         where = error.filename or directory
         raise RelayError(f"Cannot write {where}: {error.strerror}. Check its disk and its owner.") from None
-    except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if not shows_damage(error):
             raise RelayError(f"Cannot write {path}: {error}. Check its disk and its owner.") from None
         _delete_index(path)
+        tell_writer(site_directory, f"{path} was damaged, and is rebuilt from the partitions")
         raise RelayError(f"{path} was damaged, and will be rebuilt from the partitions.") from None
 
 
@@ -84,7 +86,7 @@ class Keeper:
         self._queue = queue
         self._index = index
         self._directory = queue.directory / DIRECTORY
-        self._open: tuple[Partition, BinaryIO] | None = None
+        self._open: tuple[Partition, BufferedWriter] | None = None
         self._expire_at = 0.0
         self._timekeeper = Timekeeper(queue.directory)
         self._recover()
@@ -100,10 +102,16 @@ class Keeper:
         unlisted = {path.name for path in self._directory.glob(SEGMENT_NAMES)}
         for partition in list(self._index.partitions()):
             path = self._directory / partition.file
+            if partition.size and partition.file not in unlisted:
+                lost = counted(partition.products, "product")
+                tell_writer(self._queue.directory, f"{path} has been deleted, with {lost}")
             if not partition.size or partition.file not in unlisted:
                 self._delete(partition)
             elif path.stat().st_size > partition.size:
                 os.truncate(path, partition.size)
+            elif path.stat().st_size < partition.size:
+                tell_writer(self._queue.directory, f"{path} has been cut short")
+                tell_writer(self._queue.directory, Suspicion(partition.id, partition.stop))
             unlisted.discard(partition.file)
         if unlisted:
             log.info("indexing %s", counted(len(unlisted), "partition"))
@@ -111,8 +119,11 @@ class Keeper:
             self._adopt(Partition(Segment(self._directory / name).start, name))
         self._check_queue_follows()
 
+    def _contents(self, partition: Partition) -> Iterator[tuple[int, Record, Entry | None]]:
+        return contents(self._directory / partition.file, self._queue.ring.marker)
+
     def _adopt(self, partition: Partition) -> None:
-        for offset, record, entry in contents(self._directory / partition.file):
+        for offset, record, entry in self._contents(partition):
             self._note(partition, offset, record, entry)
         if partition.size:
             self._index.save_partition(partition)
@@ -121,7 +132,11 @@ class Keeper:
     def _check_queue_follows(self) -> None:
         ring = self._queue.ring
         last = max(self._index.partitions(), key=lambda partition: partition.stop, default=None)
-        if last and ring.tail < last.stop and marker_of(self._directory / last.file) != ring.marker:
+        if not last or last.stop <= ring.tail or marker_of(self._directory / last.file) == ring.marker:
+            return
+        # The marker may only be damaged.
+        newest = max((record for _, record, _ in self._contents(last)), default=None)
+        if newest and newest != ring.read(newest.position, with_body=False):
             raise RelayError(
                 f"{self._directory} was copied from another queue, and overlaps this one. Move it away, or "
                 f"stop relayd and delete {self._queue.directory / RING_FILE} to start an empty one after it."
@@ -131,6 +146,8 @@ class Keeper:
         """Look at the queue's next record. It may be one that was looked at before a crash."""
         if record.position < self._stretch.stop:
             return False
+        if entry and entry.replaces is not None:
+            entry.cached = False  # The archive has no sound copy either, whatever the cursor missed.
         is_wanted = entry and not entry.cached and entry.bundle.group in self.policy.groups
         is_lost = entry and is_wanted and not self._copy(record, entry)
         if is_lost or record.ordinal != self._stretch.ordinal:
@@ -149,6 +166,7 @@ class Keeper:
         partition, file = self._partition_for(record)
         for position in (*entry.chunks, record.position):
             if not (whole := self._queue.read(position)):
+                self._queue.on_damage(Suspicion(record.position, record.position + 1, is_certain=False))
                 count = counted(len(entry.shown), "product")
                 log.warning("gap: %s in %s could no longer be read from the queue", count, entry.bundle.group)
                 return False
@@ -164,7 +182,7 @@ class Keeper:
         else:
             self._index.add_chunk(partition, offset, record)
 
-    def _partition_for(self, record: Record) -> tuple[Partition, BinaryIO]:
+    def _partition_for(self, record: Record) -> tuple[Partition, BufferedWriter]:
         if self._open and self._has_room(self._open[0], record):
             return self._open
         self.sync()
@@ -175,7 +193,7 @@ class Keeper:
         self._open = partition, self._create(partition)
         return self._open
 
-    def _create(self, partition: Partition) -> BinaryIO:
+    def _create(self, partition: Partition) -> BufferedWriter:
         # Listed before it exists, or recovery would take records that were never synced for archived.
         self._index.save_partition(partition)
         self._index.commit()
@@ -196,9 +214,8 @@ class Keeper:
         """Make all that was taken durable. After any error, the keeper is only fit to be closed."""
         if self._stretch == self._saved:
             return
-        if self._queue.ring.synced < self._stretch.stop:
-            # Or a power cut could take records from the queue that are archived, and free their positions.
-            sync(self._queue.directory / RING_FILE)
+        # Or a power cut could take records from the queue that are archived, and free their positions.
+        self._queue.ring.sync_below(self._stretch.stop)
         if self._open:
             partition, file = self._open
             file.flush()
@@ -212,6 +229,7 @@ class Keeper:
         """Delete the oldest partition if the policy says so. Say whether there may be more to delete."""
         if time.monotonic() < self._expire_at:
             return False
+        self._check_files()
         self.sync()
         first_two = list(islice(self._index.partitions(), 2))
         oldest = next((each for each in first_two if not each.is_remnant), None)
@@ -225,6 +243,18 @@ class Keeper:
             raise RelayError(f"{self._directory} has {format_size(free)} free. Make room, or lower max_size.")
         self._expire_at = time.monotonic() + _EXPIRY_INTERVAL
         return False
+
+    def _check_files(self) -> None:
+        """End the run if they have been harmed meanwhile, since starting puts that right."""
+        if (notice := self._directory / DAMAGE_NOTICE).exists():
+            notice.unlink()
+            self._index.check()
+        if self._open:
+            partition, file = self._open
+            if not (status := os.fstat(file.fileno())).st_nlink or status.st_size < file.raw.tell():
+                raise RelayError(f"{self._directory / partition.file} was deleted or cut short while in use.")
+        if not (self._directory / INDEX_FILE).exists():
+            raise RelayError(f"{self._directory / INDEX_FILE} was deleted while in use.")
 
     def _is_over_limit(self, oldest: Partition) -> bool:
         max_age, max_bytes = self.policy.max_age, self.policy.max_bytes
@@ -251,7 +281,7 @@ class Keeper:
 
     def _delete(self, *partitions: Partition, successor: Partition | None = None) -> None:
         for partition in (each for each in partitions if each.size):
-            listed = contents(self._directory / partition.file)
+            listed = self._contents(partition)
             self._index.empty(partition, ((record, entry) for _, record, entry in listed if entry))
         if successor:
             self._adopt(successor)

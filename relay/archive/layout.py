@@ -4,6 +4,7 @@ from xxhash import xxh3_64_intdigest
 
 DIRECTORY = "archive"
 INDEX_FILE = "index.db"
+DAMAGE_NOTICE = "index.damaged"  # A reader leaves this, and the archiver then checks the index.
 INDEX_VERSION = 1
 RECORD_TABLES = ("entries", "chunks")
 PLACE_QUERY = "select file, position, at from {} join partitions on id = part where position = ?"

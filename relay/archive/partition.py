@@ -40,8 +40,12 @@ def marker_of(path: Path) -> bytes:
         return file.read(MARKER_BYTES)
 
 
-def contents(path: Path) -> Iterator[tuple[int, Record, Entry | None]]:
-    """The offset of each record that can be read, the record without its body, and any entry in it."""
+def contents(path: Path, marker: bytes) -> Iterator[tuple[int, Record, Entry | None]]:
+    """The offset of each record that can be read, the record without its body, and any entry in it.
+
+    The queue's `marker` stands in for the partition's own if that is damaged.
+    """
     with suppress(FileNotFoundError), records.reading(path) as read:
-        for offset, record in records.scan(read, 0, marker_of(path)):
+        marker = marker_of(path) if records.decode(read, 0, with_body=False) else marker
+        for offset, record in records.scan(read, 0, marker):
             yield offset, record, Entry.load(record) if record.kind == Kind.ENTRY else None

@@ -34,7 +34,7 @@ _LOSSES: dict[Reason, tuple[Level, str, str]] = {
     Reason.DISK: ("critical", "disk", "Free some space, or see to the disk. relayd carries on by itself."),
     Reason.SPOOL_FULL: ("critical", "spool", "Restore the slow peer or program, or raise spool_size."),
     Reason.GAP: ("warning", "loss", "Add a peer that holds more, or ask the upstream for a larger queue."),
-    Reason.DAMAGED: ("warning", "loss", "Have the disk checked. `relay fetch` gets a lost product again."),
+    Reason.DAMAGED: ("warning", "loss", "Have the disk checked. relayd asks its peers for what was lost."),
     Reason.TOO_BIG: ("warning", "loss", "Raise queue_size, or take such products on demand."),
     Reason.DECLINED: ("warning", "loss", "Create the group at that news server, or lower max_article."),
     Reason.TAMPERED: ("warning", "loss", "Tell whoever runs that peer. Good copies are still taken."),

@@ -5,12 +5,21 @@ import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 from typing import NamedTuple
 
+from xxhash import xxh32_intdigest
+
 from relay.errors import RelayError
-from relay.files import replacing
+from relay.files import make_directory, replacing
 from relay.local import control
 from relay.local.directory import Site
+from relay.queue.damage import tell_writer
+from relay.queue.ring import Ring
+from relay.ranges import Ranges
+from relay.reports import log
+
+MISSED_RANGES = 64  # LIMIT
 
 
 class Place(NamedTuple):
@@ -28,6 +37,7 @@ class Bookmark:
     def __init__(
         self,
         site: Site,
+        ring: Ring,
         name: str | None,
         sync: Callable[[], None],
         on_unsaved: Callable[[OSError], None] | None,
@@ -38,7 +48,10 @@ class Bookmark:
         if name and not self._lock:
             raise RelayError(f"Another program is resuming from {name!r}. Give each one a name of its own.")
         self.saved: Place | None = None
+        self.missed = Ranges()
+        """The positions that it had to pass over. It is shown what is fetched again in their stead."""
         self._site = site
+        self._ring = ring
         self._name = name
         self._sync = sync
         self._on_unsaved = on_unsaved
@@ -46,17 +59,28 @@ class Bookmark:
         self._saver: ThreadPoolExecutor | None = None
         self._saving: Future[None] | None = None
         self._client: control.Client | None = None
-        self._waking = False
+        self._waking = self._has_directory = False
 
-    def load(self) -> Place | None:
+    def load(self, fallback: Callable[[], Place]) -> Place | None:
         if not self._file or not self._file.exists():
             return None
         try:
-            return Place(*json.loads(self._file.read_bytes()))
+            *fields, missed, checksum = json.loads(self._file.read_bytes())
+            if checksum == _checksum([*fields, missed]):
+                self.missed = Ranges(missed)
+                return Place(*fields)
         except (ValueError, TypeError):
-            raise RelayError(
-                f"{self._file} is damaged. Delete it, and give `since` to say where to start."
-            ) from None
+            pass
+        detail = f"{self._file} was damaged, so its subscription starts earlier, and may repeat products"
+        log.warning("damaged: %s", detail)
+        tell_writer(self._site.directory, detail)
+        self._write(self._file, place := fallback())
+        return place
+
+    def miss(self, start: int, end: int) -> None:
+        self.missed.add(start, end)
+        if len(self.missed) > MISSED_RANGES:
+            del self.missed.bounds[1:3]
 
     def save_in_background(self) -> None:
         self._saver = ThreadPoolExecutor(1)
@@ -76,14 +100,22 @@ class Bookmark:
         if self.saved:
             self._sync()
         try:
-            self._file.parent.mkdir(exist_ok=True)
-            with replacing(self._file) as file:
-                file.write(json.dumps(place).encode())
+            self._write(self._file, place)
             self.saved = place
         except OSError as error:
             if not self._on_unsaved:
                 raise
             self._on_unsaved(error)
+
+    def _write(self, path: Path, place: Place) -> None:
+        # Or a power cut could give the positions before this place to products that it has not seen.
+        self._ring.sync_below(place.position + place.done)
+        if not (self._has_directory and path.parent.exists()):
+            make_directory(path.parent)
+            self._has_directory = True
+        fields = [*place, list(self.missed.bounds)]
+        with replacing(path) as file:
+            file.write(json.dumps([*fields, _checksum(fields)]).encode())
 
     def wakeup(self, place: Place, read: int) -> int | None:
         """A descriptor that becomes readable once the queue has grown past `read`, if the daemon runs."""
@@ -128,3 +160,8 @@ class Bookmark:
                 self.move_to(place)
             finally:
                 self._hang_up()
+                del self._ring
+
+
+def _checksum(fields: list[object]) -> int:
+    return xxh32_intdigest(json.dumps(fields).encode())

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 from relay.archive.archive import whole_log
@@ -10,6 +11,7 @@ from relay.errors import RelayError
 from relay.local.bookmark import Bookmark, Place
 from relay.local.directory import Site
 from relay.product import Product
+from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.entries import Entry
 from relay.queue.records import Kind, Record
 from relay.ranges import ENDLESS
@@ -50,15 +52,18 @@ class Cursor(Supply):
         self.subscription = subscription
         self.held_at: Place | None = None
         """For reading ahead of what has been dealt with: an earlier `place`, which is saved in its stead."""
-        self._bookmark = Bookmark(site, name, sync, on_unsaved)
+        self._log = whole_log(site.directory)
+        self._bookmark = Bookmark(site, self._log.ring, name, sync, on_unsaved)
+        self._log.on_damage = partial(_note_damage, site, self._bookmark.miss)
         self._admits = admits
         self._on_gap = on_gap
         self._with_bodies = with_bodies
-        self._log = whole_log(site.directory)
         self._scanned = 0
         self._reported_at = 0.0
         self._unmatched: set[str] | None = set()
-        saved = self._bookmark.saved = self._resumed(self._bookmark.load())
+        saved = self._bookmark.saved = self._resumed(
+            self._bookmark.load(partial(self._oldest, first_position))
+        )
         self._since = 0.0 if saved else since
         # What arrives from now on is after a time that has passed, even if the clock is then set back.
         self._dated_below = self._log.ring.head if since <= time.time() else ENDLESS
@@ -74,8 +79,12 @@ class Cursor(Supply):
         if in_background:
             self._bookmark.save_in_background()
 
+    def _oldest(self, first_position: int | None) -> Place:
+        oldest = self._log.seek(first_position or 0)
+        return Place(oldest.position if oldest else self._log.ring.head, 0, ENDLESS, -1, 0.0)
+
     def _resumed(self, place: Place | None) -> Place | None:
-        """After a power cut, or in a new queue file, a later epoch may use the same positions again."""
+        """In a restored site or a new queue file, a later epoch may use the same positions again."""
         if not place:
             return None
         head = self._log.ring.head
@@ -140,6 +149,10 @@ class Cursor(Supply):
         self._ahead = iter(())  # After an exception, start again from the place.
         for record in records:
             entry = Entry.load(record) if record.kind == Kind.ENTRY else None
+            if record.position > self._place.position:
+                self._bookmark.miss(self._place.position, record.position)
+            if entry and entry.replaces is not None:
+                entry.cached = entry.replaces not in self._bookmark.missed
             enough = take(record, entry)
             shown = entry.counted if entry else 0
             self._place = Place(record.end, 0, record.epoch, record.ordinal + shown, record.latest)
@@ -201,6 +214,7 @@ class Cursor(Supply):
         archive, place = self._log.archive, self._place
         if not 0 <= place.ordinal < following.ordinal:
             return
+        self._log.on_damage(Suspicion(place.position, following.position, is_certain=False))
         if not archive.is_complete(place.position, following.position, self.subscription.groups):
             count = following.ordinal - place.ordinal
             self._on_gap(
@@ -240,6 +254,12 @@ class Cursor(Supply):
         self._log.archive.close()
         del self._log  # Its files close once the products that were handed out have let go of it too.
         self._bookmark.close(self.held_at or self._place)
+
+
+def _note_damage(site: Site, miss: Callable[[int, int], None], suspicion: Suspicion) -> None:
+    if suspicion.is_certain:
+        miss(suspicion.start, suspicion.end)
+    tell_writer(site.directory, suspicion)
 
 
 def replay(site: Site, subscription: Subscription, since: float, until: float | None = None) -> Products:

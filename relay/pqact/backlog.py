@@ -13,15 +13,18 @@ from typing import Any
 
 import msgspec
 from sqlite_utils import Database, Migrations
+from xxhash import xxh32_intdigest
 
 from relay import files, limits
-from relay.errors import RelayError
+from relay.errors import DamagedError, RelayError
 from relay.pqact.caller import dump_header, load_header
 from relay.pqact.claims import Claims
 from relay.pqact.jobs import Job, Step
 from relay.pqact.rules import Action
 from relay.product import decode_name, encode_name
 from relay.queue.database import migrate
+from relay.reports import log
+from relay.words import counted
 
 BACKLOG_FILE = "actions.db"
 STATUS_NOTE = "status"
@@ -72,6 +75,12 @@ def _add_ledger(database: Database) -> None:
     database.execute("create table open (tag blob, number integer, product text, primary key (tag, number))")
 
 
+@_migrations()
+def _add_checksums(database: Database) -> None:
+    for table in ("jobs", "pieces"):
+        database.execute(f"alter table {table} add column checksum integer")
+
+
 class Backlog:
     """Changes last once `commit` is called. One thread at a time may use it."""
 
@@ -86,9 +95,7 @@ class Backlog:
             self._run("pragma foreign_keys = on")
             self._run(f"pragma journal_size_limit = {limits.ACTION_MEMORY}")
         except sqlite3.DatabaseError as error:
-            raise RelayError(
-                f"Cannot use {self._path}: {error}. Make room, or if it is damaged, delete it."
-            ) from None
+            raise RelayError(f"Cannot use {self._path}: {error}. Make room.") from None
         self.claims = Claims(self.database)
         self.removed: list[int] = []
         """The rows of the jobs that are done since the last commit."""
@@ -105,12 +112,19 @@ class Backlog:
 
     def resume(self) -> set[str]:
         """Take over what an earlier run left waiting, and return the rules that have jobs parked."""
+        self._drop_damaged()
         self._run("update jobs set state = ? where state = ?", State.PARKED, State.QUEUED)
         query = "select rule, count(*), sum(size) from jobs where state in (?, ?) group by rule"
         for rule, count, size in self._run(query, State.PARKED, State.HELD):
             self.counts[rule], self._sizes[rule] = count, size
         self.commit()
         return {rule for [rule] in self._run("select distinct rule from jobs where state = ?", State.PARKED)}
+
+    def _drop_damaged(self) -> None:
+        self.database.create_function("checksum_of", 1, xxh32_intdigest)
+        if count := self._run("delete from jobs where checksum != checksum_of(cast(job as blob))").rowcount:
+            detail = f"{self._path} is damaged, which loses {counted(count, 'waiting or failed action')}"
+            log.warning("damaged: %s", detail)
 
     def has_room(self, rule: str) -> bool:
         """Once it is full, only the rules with less than an even share may add to it."""
@@ -122,13 +136,15 @@ class Backlog:
         product, header = job.product, dump_header(job.product)
         text = json.dumps([msgspec.to_builtins(job.step), job.args, header, job.replayed])
         row = self._run(
-            "insert into jobs (state, rule, destination, received, size, job) values (?, ?, ?, ?, ?, ?)",
+            "insert into jobs (state, rule, destination, received, size, job, checksum) "
+            "values (?, ?, ?, ?, ?, ?, ?)",
             *(state, job.step.rule, encode_name(destination), product.received, _size(job), text),
+            xxh32_intdigest(text.encode()),
         ).lastrowid
         assert row
         try:
             for piece in product.chunks() if job.step.action is not Action.EXEC else ():
-                self._run("insert into pieces values (?, ?)", row, piece)
+                self._run("insert into pieces values (?, ?, ?)", row, piece, xxh32_intdigest(piece))
         except RelayError:
             self._run("delete from jobs where id = ?", row)
             raise
@@ -141,7 +157,12 @@ class Backlog:
 
     def _pieces(self, row: int) -> Iterator[bytes]:
         for (piece,) in self._run("select rowid from pieces where job = ? order by rowid", row).fetchall():
-            yield self._one("select data from pieces where rowid = ?", piece)
+            data, checksum = self._run(
+                "select cast(data as blob), checksum from pieces where rowid = ?", piece
+            ).fetchone()
+            if checksum != xxh32_intdigest(data):
+                raise DamagedError(f"The product is damaged in {self._path}. Try `relay pqact replay`.")
+            yield data
 
     def _job(self, row: int, text: str) -> Job:
         step, args, header, replayed = json.loads(text)

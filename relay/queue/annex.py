@@ -17,6 +17,17 @@ class Located(NamedTuple):
     positions: list[int]
 
 
+class Held(NamedTuple):
+    """Which bundle lies at a position."""
+
+    position: int
+    network: bytes
+    origin: bytes
+    group: str
+    start: int
+    end: int
+
+
 class Annex:
     """This one holds nothing. `relay.archive` supplies the real one."""
 
@@ -27,6 +38,13 @@ class Annex:
 
     def read(self, position: int, with_body: bool) -> Record | None:
         return None
+
+    def lists(self, position: int) -> bool:
+        """Whether it ought to have the record at a position."""
+        return False
+
+    def between(self, start: int, end: int) -> list[Held]:
+        return []
 
     def records(self, position: int, end: int, groups: Patterns, with_bodies: bool) -> Iterator[Record]:
         """The entries of some groups between two positions."""

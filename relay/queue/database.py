@@ -1,11 +1,15 @@
-"""Bringing a SQLite file up to date."""
+"""Bringing a SQLite file up to date, and setting it aside when it is damaged."""
 
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
 from sqlite_utils import Database, Migrations
 
-from relay.errors import RelayError
+from relay.errors import DamagedError, RelayError
+from relay.queue.damage import set_aside, shows_damage, tell_writer
 
 
 def migrate(
@@ -18,3 +22,35 @@ def migrate(
     database.enable_wal()
     database.execute(f"pragma synchronous = {synchronous}")
     migrations.apply(database)
+
+
+@contextmanager
+def setting_aside_damage(site_directory: Path, files: str, loss: str) -> Iterator[None]:
+    """If damage to a file that matches the glob ends the block, let the next try begin with a new one."""
+    try:
+        yield
+    except Exception as error:
+        paths = list(filter(_is_damaged, site_directory.glob(files))) if _began_as_damage(error) else []
+        for path in paths:
+            set_aside(path)
+            tell_writer(site_directory, f"{path} was damaged and is set aside, so {loss}")
+        if paths:
+            raise DamagedError(
+                f"{paths[0]} was damaged, and is set aside. The next start makes a new one."
+            ) from None
+        raise
+
+
+def _began_as_damage(error: BaseException) -> bool:
+    causes = [error.__context__, *getattr(error, "exceptions", ())]
+    return shows_damage(error) or any(map(_began_as_damage, filter(None, causes)))
+
+
+def _is_damaged(path: Path) -> bool:
+    if path.name.startswith("damaged-"):
+        return False
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            return bool(database.execute("pragma integrity_check(1)").fetchone() != ("ok",))
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        return shows_damage(error)

@@ -43,6 +43,8 @@ class Entry(Struct):
     """The bounds of earlier numbers that were not sent, since newer products have their names."""
     relayed: bool = False
     """It was published here for a gateway, and is owed to nobody."""
+    replaces: int | None = None
+    """The position of its damaged first copy. Only consumers that missed that one are shown this."""
 
     @property
     def key(self) -> StreamKey:
@@ -70,7 +72,7 @@ class Entry(Struct):
     @property
     def counted(self) -> int:
         """How many products it adds to the queue's count."""
-        return 0 if self.bundle.group == SITES_GROUP else len(self.shown)
+        return 0 if self.bundle.group == SITES_GROUP or self.replaces is not None else len(self.shown)
 
     def dump(self) -> bytes:
         rest = [getattr(self, field) for field in self.__struct_fields__[1:]]

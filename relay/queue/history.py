@@ -17,6 +17,7 @@ from blake3 import blake3
 from relay import limits
 from relay.files import write_at
 from relay.product import ID_BYTES
+from relay.queue.records import read_at
 
 _KEY_WORDS = 3  # Two for the key, and the link to the previous row.
 _BATCH_ROWS = 16_384
@@ -33,9 +34,12 @@ class HistoryFile:
         self._width = _KEY_WORDS + value_bytes // 8
         self._row_bytes = 8 * self._width
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if writable else os.O_RDONLY, 0o600)
-        if writable:
-            os.ftruncate(self._descriptor, self._rows * self._row_bytes)
-        self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its file has been neither deleted nor cut short."""
+        status = os.fstat(self._descriptor)
+        return status.st_nlink > 0 and status.st_size == self._rows * self._row_bytes
 
     def scan(self, key: bytes, count: int) -> Iterator[bytes]:
         """The values of rows that may have a key, in any scope, newest first."""
@@ -54,10 +58,9 @@ class HistoryFile:
             start += rows
 
     def _block(self, number: int, rows: int) -> bytes:
-        return os.pread(self._descriptor, rows * self._row_bytes, number % self._rows * self._row_bytes)
+        return read_at(self._descriptor, number % self._rows * self._row_bytes, rows * self._row_bytes)
 
     def close(self) -> None:
-        self._map.close()
         os.close(self._descriptor)
 
 
@@ -66,6 +69,9 @@ class History(HistoryFile):
 
     def __init__(self, path: Path, capacity: int, value_bytes: int, secret: bytes, count: int) -> None:
         super().__init__(path, capacity, value_bytes, writable=True)
+        self.has_forgotten = count > 0 and not self.is_whole
+        os.ftruncate(self._descriptor, self._rows * self._row_bytes)
+        self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         self.count = count
         self._secret = secret
         self._table = memoryview(self._map).cast("Q")
@@ -129,6 +135,7 @@ class History(HistoryFile):
 
     def close(self) -> None:
         self._table.release()
+        self._map.close()
         super().close()
 
 

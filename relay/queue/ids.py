@@ -1,7 +1,7 @@
 """The history of product ids, which outlives the queue and tells duplicates."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -38,10 +38,15 @@ class Sighting(NamedTuple):
 class Ids:
     def __init__(self, history: History) -> None:
         self.history = history
+        self.lost: Collection[int] = ()
+        """Damaged positions. What lay there counts as never seen."""
 
     def find(self, seen: Seen, network: bytes, group: str, ids: bytes) -> dict[int, Sighting]:
         found = self.history.find(_scope(seen, network, group), ids)
-        return {index: read_sighting(value) for index, value in found.items()}
+        sightings = {index: read_sighting(value) for index, value in found.items()}
+        if sightings and self.lost:
+            return {index: each for index, each in sightings.items() if each.position not in self.lost}
+        return sightings
 
     def position(self, seen: Seen, network: bytes, group: str, key: bytes) -> int | None:
         found = self.find(seen, network, group, key)

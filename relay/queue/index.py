@@ -2,9 +2,10 @@
 
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from relay import limits
+from relay.queue.annex import Held
 from relay.queue.entries import StreamKey
 from relay.queue.state import State
 from relay.queue.streams import Stream, fact_key
@@ -53,6 +54,14 @@ class Index:
         self.touch(network, stream)
         stream.index(start, end, position)
         self._page.extend((stream.serial, start, end, position))
+
+    def between(self, start: int, end: int) -> Iterator[Held]:
+        for network, streams in self.streams.items():
+            for key, stream in streams.items():
+                for place in stream.places_between(start, end):
+                    yield Held(
+                        stream.positions[place], network, *key, stream.starts[place], stream.ends[place]
+                    )
 
     def save(self) -> None:
         for stream, network in self._changed.items():

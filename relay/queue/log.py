@@ -1,7 +1,7 @@
 """The ring, the spool and any archive as one log of records, which any process can read without a lock."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from relay.codec.bundle import id_at
 from relay.errors import RelayError
 from relay.product import Buffer, Product, content_digest
 from relay.queue.annex import Annex
+from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.entries import Entry, Query
 from relay.queue.history import HistoryFile
 from relay.queue.ids import SIGHTING_BYTES, read_sighting
@@ -45,12 +46,38 @@ class Log:
         self.ring = Ring(directory / RING_FILE, writable=writable)
         self.owed = Spool(directory / "spool" / "owed", self.ring.marker, shared=not writable)
         self.lagging = Spool(directory / "spool" / "lagging", self.ring.marker, shared=not writable)
+        self.on_damage: Callable[[Suspicion], None] = partial(tell_writer, directory)
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
+        record = self._read(position, with_body)
+        if not record and self._ought_to_hold(position):
+            self.on_damage(Suspicion(position, position + 1))
+        return record
+
+    def _read(self, position: int, with_body: bool) -> Record | None:
         # Parts of a record can linger below the tail, such as a header without its body.
         record = self.ring.read(position, with_body=with_body) if position >= self.ring.tail else None
         record = record or self.owed.read(position, with_body) or self.lagging.read(position, with_body)
-        return record or (self.archive.read(position, with_body) if position < self.ring.tail else None)
+        return record or self.archive.read(position, with_body)
+
+    def is_spooled(self, position: int) -> bool:
+        return position in self.owed or position in self.lagging
+
+    def _ought_to_hold(self, position: int) -> bool:
+        in_ring = self.ring.tail <= position < self.ring.head
+        return in_ring or self.is_spooled(position) or self.archive.lists(position)
+
+    def is_damaged(self, position: int, was_held: bool) -> bool:
+        """Whether no copy of an entry can be read, or none of one of its chunks."""
+        if not (record := self._read(position, with_body=True)):
+            return was_held or self._ought_to_hold(position)
+        chunks = Entry.load(record).chunks
+        return any(not self._read(each, with_body=True) and self._ought_to_hold(each) for each in chunks)
+
+    def erase(self, position: int) -> None:
+        """Make every reader pass over a damaged entry, even one that would not have come to the damage."""
+        for part in (self.ring, self.owed, self.lagging):
+            part.erase(position)
 
     def seek(self, position: int) -> Record | None:
         """The first record in the ring or the spool at or after a position, without its body."""
@@ -65,6 +92,9 @@ class Log:
         while position < end:
             intact = self.ring.read(position, with_body=False) if position >= self.ring.tail else None
             record = intact or self.seek(position)
+            following = record.position if record else end
+            if not intact and self.ring.tail < position < min(following, self.ring.head):
+                self.on_damage(Suspicion(position, following))
             if not record or record.position >= end:
                 return
             yield record
@@ -92,17 +122,23 @@ class Log:
 
     def _content(self, record: Record, entry: Entry, index: int) -> Iterator[Buffer]:
         if entry.bundle.large:
-            yield from map(self._body, entry.chunks)
+            yield from (self._body(record, chunk) for chunk in entry.chunks)
         else:
             if len(entry.bundle.bodies) < record.body_length:
-                entry.bundle.bodies = self._body(record.position)
+                entry.bundle.bodies = self._body(record, record.position)
             yield entry.bundle.body(index)
 
-    def _body(self, position: int) -> bytes:
-        if record := self.read(position):
+    def _body(self, entry: Record, position: int) -> bytes:
+        if record := self._read(position, with_body=True):
             return record.body
-        cause = "has been overwritten in" if position < self.ring.tail else "is damaged in"
-        raise RelayError(f"The product {cause} the queue. Get it from a peer with `relay fetch`.")
+        if not self._ought_to_hold(position):
+            raise RelayError(
+                "The product has been overwritten in the queue. Get it from a peer with `relay fetch`."
+            )
+        self.on_damage(Suspicion(entry.position, entry.position + 1))
+        raise RelayError(
+            "The product is damaged in the queue. relayd asks its peers for it, so try again soon."
+        )
 
     def is_whole(self, entry: Entry) -> bool:
         """The first chunks of a large product leave the queue before its entry does."""
@@ -112,9 +148,11 @@ class Log:
 
     def positions_of(self, product_id: bytes) -> Iterator[int]:
         """Where a product may lie, newest first."""
-        if (self.directory / IDS_FILE).exists():
-            with closing(HistoryFile(self.directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES)) as ids:
-                yield from (read_sighting(each).position for each in ids.scan(product_id, self.ring.id_count))
+        with (
+            suppress(FileNotFoundError),
+            closing(HistoryFile(self.directory / IDS_FILE, limits.HISTORY_IDS, SIGHTING_BYTES)) as ids,
+        ):
+            yield from (read_sighting(each).position for each in ids.scan(product_id, self.ring.id_count))
         yield from self.archive.positions_for(Query(product_id))
 
     def search(

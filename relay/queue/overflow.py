@@ -1,13 +1,16 @@
 """Moving what is still needed to the spool before the ring overwrites it, and deleting it afterwards."""
 
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cache
+from concurrent.futures import Future
+from functools import cache, partial
 from heapq import merge
 from typing import NamedTuple
 
 from relay import limits
 from relay.errors import Reason
+from relay.queue.background import Background
 from relay.queue.entries import ChunkLabel, Entry
 from relay.queue.holds import Hold, lagging_from, owed_from
 from relay.queue.log import Log
@@ -38,6 +41,9 @@ class Overflow:
         self._claims: dict[Segment, dict[Claim, int]] = {}
         self._taken: set[Segment] = set()  # No longer owed, and kept only for slow consumers.
         self._next = 0
+        self._thread = Background("spool")
+        self._syncing: deque[tuple[int, Future[None]]] = deque()
+        """Syncs of the slow consumers' spool, each with the first position that it covers."""
 
     def scan(self) -> Iterator[Record]:
         """Take stock of the spool at start-up, and yield its records in order, each once."""
@@ -68,19 +74,25 @@ class Overflow:
 
     def clear(self, tail: int, chunk_reach: int, now: float) -> None:
         """Spool what is needed below `tail`. No chunk lies further than `chunk_reach` behind its entry."""
-        if tail <= self._next:
-            return
-        lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
-        if tail + chunk_reach <= lowest:
-            return
-        # Working ahead makes one sync serve many records.
-        end = min(self._log.ring.head, tail + min(self._log.ring.capacity // 8, 8 * limits.MIB))
-        spool_for = self._needs(now)
-        for record in self._log.records(max(self._next, self._log.ring.tail), end):
+        # Working ahead makes one sync serve many records, and lets it finish before they are overwritten.
+        lead = min(self._log.ring.capacity // 16, 8 * limits.MIB)
+        if tail + lead > self._next:
+            lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
+            if tail + lead + chunk_reach > lowest:
+                self._copy_below(min(self._log.ring.head, tail + 2 * lead), now)
+        while self._syncing and (self._syncing[0][1].done() or any(at < tail for at, _ in self._syncing)):
+            if error := self._syncing.popleft()[1].exception():
+                self._report(Reason.DISK, f"cannot spool for slow consumers: {error}", 1)
+
+    def _copy_below(self, end: int, now: float) -> None:
+        spool_for, start = self._needs(now), max(self._next, self._log.ring.tail)
+        for record in self._log.records(start, end):
             if spool := spool_for(_claim(record), record.position):
                 self._keep(spool, record.position, now)
             end = record.end
         self._log.owed.sync()
+        if self._log.lagging.segments:
+            self._syncing.append((start, self._log.lagging.sync_in(self._thread)))
         self._next = end
 
     def _needs(self, now: float) -> Callable[[Claim, int], Spool | None]:
@@ -98,7 +110,7 @@ class Overflow:
         return spool_for
 
     def _keep(self, spool: Spool, position: int, now: float) -> None:
-        if position in spool or not (record := self._log.ring.read(position)):
+        if position in spool or not (record := self._log.read(position)):
             return
         is_owed = spool is self._log.owed
         try:
@@ -150,6 +162,21 @@ class Overflow:
                     self._taken.add(segment)
         if self.is_full:
             self._make_room(0, now)
+
+    def count_owed_only_to(self, key: bytes) -> int:
+        """How many of the site's own products in the spool would be owed to nobody without a hold."""
+        holds = self.holds.values()
+        others = [hold for hold in holds if hold is not self.holds[key]]
+        now, then = (cache(partial(owed_from, each)) for each in (holds, others))
+        count = 0
+        for record in (each for segment in self._log.owed.segments for each in segment.records()):
+            network, group, digest, own = _claim(record)
+            if own and not digest and now(network, group) <= record.position < then(network, group):
+                count += Entry.load(record).counted
+        return count
+
+    def close(self) -> None:
+        self._thread.shutdown()
 
     def _delete(self, spool: Spool, segment: Segment) -> None:
         spool.delete(segment)

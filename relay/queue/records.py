@@ -1,10 +1,12 @@
 """The record: the unit of the queue, the spool and the archive. It has its position, and checksums."""
 
+import errno
 import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +20,7 @@ MARKER_BYTES = 8
 _GUARD = struct.Struct(f"<{MARKER_BYTES}sQ")
 _FIELDS = struct.Struct("<QIIQIIQdd")
 HEADER_BYTES = _GUARD.size + _FIELDS.size
+_FIRST_READ = 4096  # A small record is then read by one call.
 
 Read: TypeAlias = Callable[[int, int], bytes]
 """Takes an offset and a length."""
@@ -70,26 +73,44 @@ def decode(read: Read, offset: int, with_body: bool) -> Record | None:
 
     It is copied before it is checked, so a writer that overtakes the reader is always noticed.
     """
-    header = read(offset, HEADER_BYTES)
-    if len(header) < HEADER_BYTES:
+    start = read(offset, _FIRST_READ)
+    if len(start) < HEADER_BYTES:
         return None
-    fields = _FIELDS.unpack_from(header, _GUARD.size)
+    fields = _FIELDS.unpack_from(start, _GUARD.size)
     _, meta_length, body_length, body_checksum = fields[:4]
     if meta_length + body_length > limits.RECORD_BYTES:
         return None
-    meta = read(offset + HEADER_BYTES, meta_length)
-    if checksum(header[_GUARD.size :] + meta) != _GUARD.unpack_from(header)[1]:
+    middle = HEADER_BYTES + meta_length
+    end = middle + body_length * with_body
+    if middle > len(start):
+        start += read(offset + len(start), middle - len(start))
+    if checksum(start[_GUARD.size : middle]) != _GUARD.unpack_from(start)[1]:
         return None
-    body = read(offset + HEADER_BYTES + meta_length, body_length) if with_body else b""
+    meta = start[HEADER_BYTES:middle]
+    body = start[middle:end] if end <= len(start) else read(offset + middle, end - middle)
     if with_body and checksum(body) != body_checksum:
         return None
     return Record._make((*fields, meta, body))
 
 
+def read_at(descriptor: int, offset: int, length: int) -> bytes:
+    """What the disk cannot read comes back as zeros, which fail the checks like any other damage."""
+    try:
+        return os.pread(descriptor, length, offset)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return bytes(max(0, min(length, os.fstat(descriptor).st_size - offset)))
+
+
+def erase(descriptor: int, offset: int) -> None:
+    os.pwrite(descriptor, bytes(_GUARD.size), offset)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[Read]:
     with path.open("rb", buffering=0) as file:
-        yield lambda offset, length: os.pread(file.fileno(), length, offset)
+        yield partial(read_at, file.fileno())
 
 
 def scan(read: Read, offset: int, marker: bytes) -> Iterator[tuple[int, Record]]:

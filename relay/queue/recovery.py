@@ -7,7 +7,8 @@ Only the ring is written as products arrive. All else is a checkpoint, plus the 
 | Whole records after the checkpoint | They are applied again                                        |
 | A torn record, never synced        | The queue ends before it: nothing after it was acknowledged   |
 | A damaged record that was synced   | It is skipped and reported                                    |
-| A missing or damaged ring          | It is set aside, and an empty one continues at the same place |
+| A ring cut short, or its first page| It is mended, and all of its records are checked              |
+| A ring that is missing, or is noise| It is set aside, and an empty one continues at the same place |
 | A missing or damaged state         | It is set aside, and rebuilt from all the records             |
 """
 
@@ -21,10 +22,11 @@ from msgspec import Struct, convert, field
 
 from relay import limits
 from relay.errors import DamagedError, Reason
+from relay.queue.damage import Suspicion, set_aside
 from relay.queue.log import RING_FILE, STATE_FILE, Log
 from relay.queue.records import Record
 from relay.queue.resizing import draft_of
-from relay.queue.ring import Ring
+from relay.queue.ring import PAGE, Ring
 from relay.queue.spool import Spool
 from relay.queue.state import State
 from relay.ranges import ENDLESS
@@ -50,6 +52,8 @@ class Checkpoint(Struct):
     latest: float = 0.0
     chunk_reach: int = 0
     indexed_from: int = 0
+    capacity: int = 0
+    tail: int = 0
 
     def begin_epoch(self, head: int, now: float) -> None:
         """Positions and numbers that others have seen may be used again: after a crash, or from a backup."""
@@ -78,36 +82,56 @@ def open_state(directory: Path) -> tuple[State, Checkpoint]:
     try:
         state = State(directory / STATE_FILE)
     except DamagedError:
-        for path in list(directory.glob(f"{STATE_FILE}*")):
-            path.replace(directory / f"damaged-{path.name}")
+        set_aside(directory / STATE_FILE)
         state = State(directory / STATE_FILE)
     return state, convert(state.recall(b"", "checkpoint").get(b"", {}), Checkpoint, builtin_types=(bytes,))
 
 
 def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Report) -> Log:
     path = directory / RING_FILE
-    try:
-        log = Log(directory, writable=True)
-    except (FileNotFoundError, DamagedError) as error:
-        if isinstance(error, DamagedError):
-            path.replace(directory / f"damaged-{RING_FILE}")
-        Ring.create(path, capacity)
-        log = Log(directory, writable=True)
-    draft_of(path).unlink(missing_ok=True)
+    for draft in (draft_of(path), Ring.draft_of(path)):
+        draft.unlink(missing_ok=True)
+    was_mended = (
+        checkpoint.marker and path.exists() and Ring.mend(path, checkpoint.capacity, checkpoint.marker)
+    )
+    log = _open_or_replace(directory, capacity)
     ring = log.ring
-    if checkpoint.marker not in (b"", ring.marker):
+    is_replaced = checkpoint.marker not in (b"", ring.marker)
+    if is_replaced or was_mended:
+        log.on_damage(Suspicion(checkpoint.tail, checkpoint.position))
+    if is_replaced:
         report(Reason.DAMAGED, f"{path} was missing or damaged, so an empty queue replaces it", 1)
         ring.restart_at(checkpoint.position, tail=checkpoint.position)
         checkpoint.clean = False
-    elif max(ring.tail, ring.synced) > ring.head:
-        report(Reason.DAMAGED, f"the first page of {path} was damaged, and is repaired", 1)
-        ring.restart_at(checkpoint.position, tail=0)
+    elif was_mended or _has_wrong_counters(ring, checkpoint):
+        report(Reason.DAMAGED, f"{path} was cut short or its first page was damaged, and it is repaired", 1)
+        is_sane = checkpoint.position <= ring.head <= checkpoint.position + ring.capacity
+        ring.restart_at(ring.head if is_sane else checkpoint.position, tail=checkpoint.tail)
     elif not checkpoint.marker and ring.head:
         report(Reason.DAMAGED, f"{directory / STATE_FILE} was missing or damaged, and is rebuilt", 1)
     elif not checkpoint.marker and (end := max(map(_end_of, (log.owed, log.lagging)))):
         report(Reason.DAMAGED, f"only the spool is left of the queue in {directory}", 1)
         ring.restart_at(end, tail=end)
     return log
+
+
+def _open_or_replace(directory: Path, capacity: int) -> Log:
+    path = directory / RING_FILE
+    with suppress(FileNotFoundError, DamagedError):
+        return Log(directory, writable=True)
+    set_aside(path)
+    if shutil.disk_usage(directory).free < capacity + limits.DISK_RESERVE:
+        (directory / f"damaged-{RING_FILE}").unlink(missing_ok=True)
+    Ring.create(path, capacity)
+    return Log(directory, writable=True)
+
+
+def _has_wrong_counters(ring: Ring, checkpoint: Checkpoint) -> bool:
+    """The tail moves before the head does, so a crash can leave it one record further on."""
+    if max(ring.tail, ring.synced) > ring.head:
+        return True
+    furthest = max(checkpoint.tail, ring.tail_after(0 if checkpoint.clean else limits.RECORD_BYTES + PAGE))
+    return bool(checkpoint.marker) and ring.tail > furthest
 
 
 def _end_of(spool: Spool) -> int:

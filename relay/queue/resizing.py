@@ -71,8 +71,8 @@ class Resize:
         self._copy(self._old.head)
         self.ring.restart_at(self.ring.head, max(self.ring.tail, self._old.tail))
         before_moving()
-        self._old.move_to(self.ring)
-        self._copier.shutdown()
+        self._copier.submit(self._old.move_to(self.ring))
+        self._copier.shutdown(wait=False)
         log.info("the queue now has %s", format_size(self.ring.capacity))
         return True
 

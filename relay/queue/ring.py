@@ -1,13 +1,16 @@
-"""The preallocated cyclic file: written with `pwrite`, read through a mapping by any process.
+"""The preallocated cyclic file, which one process writes and any may read.
 
-Storing through the mapping would fault on every page and run ten times slower. Mixing the two relies on
-the unified page cache that Linux has.
+Only its first page is mapped. Records are read by `pread`, since through a mapping a bad sector or a file
+that is cut short would kill each process that came to it, at every start.
 """
 
+import errno
 import mmap
 import os
 import struct
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from relay import limits
@@ -24,27 +27,35 @@ PAGE = 4096
 _MAGIC = b"relay-q\n"
 _IDENTITY = struct.Struct(f"<8sQQ{MARKER_BYTES}s")
 _HEAD, _TAIL, _SYNCED, _IDS, _ORDINAL, _MOVED = range(8, 14)  # Words of the first page, kept current.
+_MOVING, _EMPTIED = 1, 2
 _OVERHANG = HEADER_BYTES + limits.RECORD_BYTES + PAGE  # A record runs past the end rather than wrap.
 _ZEROS = memoryview(bytes(PAGE))
-_MAPPED_BYTES = 16 * limits.MIB
+_SEARCH_BYTES = 32 * limits.KIB
 
 
 class _File:
     def __init__(self, path: Path, writable: bool) -> None:
         self.descriptor = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
         self.close_descriptor = weakref.finalize(self, os.close, self.descriptor)
-        self.capacity, self.marker = _read_identity(path, self.descriptor)
-        self.map = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-        self.words = memoryview(self.map)[:PAGE].cast("Q")
-        self._mapped = 0
+        self.read = partial(records.read_at, self.descriptor)
+        magic, _, self.capacity, self.marker = _read_identity(path, self.descriptor)
+        size = os.fstat(self.descriptor).st_size
+        if magic != _MAGIC or not self.capacity or size < PAGE or (writable and size != _size(self.capacity)):
+            raise DamagedError(f"{path} is cut short or is not a queue. Start relayd, which repairs it.")
+        self.map = mmap.mmap(
+            self.descriptor, PAGE, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        )
+        self.words = memoryview(self.map).cast("Q")
 
-    def slice(self, offset: int, length: int) -> bytes:
-        self._mapped += length + PAGE
-        if self._mapped > _MAPPED_BYTES:
-            # The pages stay cached. Left mapped, their page tables would grow with the queue.
-            self.map.madvise(mmap.MADV_DONTNEED, PAGE)
-            self._mapped = 0
-        return self.map[offset : offset + length]
+    def empty(self) -> None:
+        if not os.fstat(self.descriptor).st_nlink:
+            self.words[_MOVED] = _EMPTIED
+            os.ftruncate(self.descriptor, PAGE)
+
+    @property
+    def is_emptied(self) -> bool:
+        """Whether what was just read may have been cut off, after a resize."""
+        return self.words[_MOVED] == _EMPTIED
 
 
 class Ring:
@@ -52,17 +63,19 @@ class Ring:
         self.path = path
         self._opened = _File(path, writable)
         self.marker = self._opened.marker
+        self._failures = self._made_good = 0
         if writable:
             self._opened.words[_MOVED] = 0
 
-    def follow(self) -> _File:
-        """A resize moves the records to another file, at the same positions. Every read follows them.
-
-        An idle reader should call this now and then, since the old file takes up the disk until it does.
-        """
+    def _follow(self) -> _File:
+        """A resize moves the records to another file, at the same positions. Every read follows them."""
         if self._opened.words[_MOVED]:
             self._opened = _File(self.path, writable=False)
         return self._opened
+
+    @staticmethod
+    def draft_of(path: Path) -> Path:
+        return path.resolve().with_suffix(".new")
 
     @staticmethod
     def create(path: Path, capacity: int, marker: bytes = b"") -> None:
@@ -70,15 +83,48 @@ class Ring:
             raise RelayError(
                 f"A queue needs at least {format_size(limits.SMALLEST_QUEUE)}. Give a larger size."
             )
-        disk = os.statvfs(path.parent)
+        draft = Ring.draft_of(path)
+        draft.unlink(missing_ok=True)  # A crash may have left one, as large as the queue.
+        disk = os.statvfs(draft.parent)
         if capacity + _OVERHANG > (free := disk.f_bavail * disk.f_frsize):
             raise RelayError(
                 f"A queue of {format_size(capacity)} does not fit in {path.parent}, which has "
                 f"{format_size(free)} free. Give a smaller size, or use another disk."
             )
-        with replacing(path, mode=0o600) as file:
-            os.posix_fallocate(file.fileno(), 0, PAGE + capacity + _OVERHANG)
+        with replacing(path, mode=0o600, draft=draft) as file:
+            os.posix_fallocate(file.fileno(), 0, _size(capacity))
             file.write(_IDENTITY.pack(_MAGIC, VERSION, capacity, marker or os.urandom(MARKER_BYTES)))
+
+    @staticmethod
+    def mend(path: Path, capacity: int, marker: bytes) -> bool:
+        """Put right the length and identity of a file that has this marker's records. Say if that was needed.
+
+        `capacity` is out of date if there has just been a resize, so it only settles a disagreement.
+        """
+        with path.open("r+b", buffering=0) as file:
+            stated, size = _read_identity(path, file.fileno()), os.fstat(file.fileno()).st_size
+            capacity = stated[2] if size == _size(stated[2]) else capacity
+            identity = _MAGIC, VERSION, capacity, marker
+            if (stated, size) == (identity, _size(capacity)):
+                return False
+            if marker not in records.read_at(file.fileno(), 0, 2 * _OVERHANG):
+                return False
+            file.truncate(_size(capacity))
+            os.posix_fallocate(file.fileno(), 0, _size(capacity))
+            write_at(file.fileno(), 0, _IDENTITY.pack(*identity))
+            return True
+
+    @property
+    def is_deleted(self) -> bool:
+        return not os.fstat(self._opened.descriptor).st_nlink
+
+    @property
+    def is_misshapen(self) -> bool:
+        """Whether its length or its identity has changed since it was opened."""
+        file = self._opened
+        identity = _IDENTITY.pack(_MAGIC, VERSION, file.capacity, file.marker)
+        is_whole = os.fstat(file.descriptor).st_size == _size(file.capacity)
+        return not is_whole or file.read(0, len(identity)) != identity
 
     @property
     def is_replaced(self) -> bool:
@@ -91,53 +137,58 @@ class Ring:
 
     @property
     def capacity(self) -> int:
-        return self.follow().capacity
+        return self._follow().capacity
 
     @property
     def head(self) -> int:
         """The position of the next record."""
-        return self.follow().words[_HEAD]
+        return self._follow().words[_HEAD]
 
     @property
     def tail(self) -> int:
         """Everything below this position may have been overwritten."""
-        return self.follow().words[_TAIL]
+        return self._follow().words[_TAIL]
 
     @property
     def synced(self) -> int:
-        return self.follow().words[_SYNCED]
+        return self._follow().words[_SYNCED]
 
     @property
     def id_count(self) -> int:
         """How far other processes may read the history."""
-        return self.follow().words[_IDS]
+        return self._follow().words[_IDS]
 
     @property
     def ordinal(self) -> int:
         """How many products the queue has taken."""
-        return self.follow().words[_ORDINAL]
+        return self._follow().words[_ORDINAL]
 
     def publish_counts(self, ids: int, ordinal: int) -> None:
-        self.follow().words[_IDS], self.follow().words[_ORDINAL] = ids, ordinal
+        self._follow().words[_IDS], self._follow().words[_ORDINAL] = ids, ordinal
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
-        file = self.follow()
-        record = records.decode(file.slice, PAGE + position % file.capacity, with_body)
-        return record if record and record.position == position else None
+        file = self._follow()
+        record = records.decode(file.read, PAGE + position % file.capacity, with_body)
+        if record and record.position == position:
+            return record
+        return self.read(position, with_body=with_body) if file.is_emptied else None
 
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body. The marker stands in for an index."""
-        file = self.follow()
-        while (position := max(position, self.tail)) < (head := file.words[_HEAD]):
+        while (position := max(position, self.tail)) < (head := self.head):
+            file = self._follow()
             offset = position % file.capacity
-            span = min(head - position, file.capacity - offset, limits.RECORD_BYTES)
-            found = file.map.find(self.marker, PAGE + offset, PAGE + offset + span + MARKER_BYTES - 1)
-            position += span if found < 0 else found - PAGE - offset
-            if found >= 0:
-                if record := self.read(position, with_body=False):
-                    return record
-                position += 1
+            span = min(head - position, file.capacity - offset, _SEARCH_BYTES)
+            found = file.read(PAGE + offset, span + MARKER_BYTES - 1).find(self.marker)
+            if found >= 0 and (record := self.read(position + found, with_body=False)):
+                return record
+            if not file.is_emptied:
+                position += span if found < 0 else found + 1
         return None
+
+    def erase(self, position: int) -> None:
+        if position >= self.tail and self.read(position, with_body=False):
+            records.erase(self._opened.descriptor, PAGE + position % self.capacity)
 
     def tail_after(self, length: int) -> int:
         return self.head + length + PAGE - self.capacity
@@ -156,30 +207,54 @@ class Ring:
 
     def restart_at(self, head: int, tail: int) -> None:
         words = self._opened.words
-        words[_TAIL] = min(head, max(tail, head - self.capacity))
+        words[_TAIL] = min(head, max(tail, head + PAGE - self.capacity))
         words[_SYNCED] = min(head, self.synced)
         words[_HEAD] = head
 
     def sync(self) -> None:
         """Make what has been appended durable. Any thread may call this."""
         file = self._opened
-        head = file.words[_HEAD]
-        os.fdatasync(file.descriptor)
-        file.words[_SYNCED] = head
+        head, failures = file.words[_HEAD], self._failures
+        try:
+            if failures > self._made_good:
+                self._write_again(file, max(file.words[_SYNCED], file.words[_TAIL]), head)
+            os.fdatasync(file.descriptor)
+        except OSError:
+            self._failures += 1
+            raise
+        if failures < self._failures:  # Linux told only the thread that synced at the same time.
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        file.words[_SYNCED], self._made_good = head, failures
 
-    def move_to(self, other: "Ring") -> None:
-        """Go on in another ring's file, which has the same records and takes this one's name."""
+    def _write_again(self, file: _File, position: int, end: int) -> None:
+        """Linux counts pages that it failed to write as clean, so a second sync alone would prove nothing."""
+        while position < end and (found := self.seek(position)):
+            offset = PAGE + found.position % file.capacity
+            write_at(file.descriptor, offset, file.read(offset, found.length))
+            position = found.end
+
+    def sync_below(self, position: int) -> None:
+        """For a reader that is about to save something which is only true while those records exist."""
+        if self.synced < position:
+            os.fdatasync(self._follow().descriptor)
+
+    def move_to(self, other: "Ring") -> Callable[[], None]:
+        """Go on in another ring's file, which has the same records and takes this one's name.
+
+        Give the slow job of freeing the old file's disk, which idle readers would keep until they next read.
+        """
         other.publish_counts(self.id_count, self.ordinal)
         other.sync()
         # Set first, so that no crash leaves readers on a dead file. Until the rename, they just reopen it.
-        self._opened.words[_MOVED] = 1
+        self._opened.words[_MOVED] = _MOVING
         try:
             other.path.replace(self.path.resolve())
         except OSError:
             self._opened.words[_MOVED] = 0
             raise
-        self._opened = other._opened
+        old, self._opened = self._opened, other._opened
         sync(other.path.parent)
+        return old.empty
 
     def close(self) -> None:
         self._opened.words.release()
@@ -187,12 +262,13 @@ class Ring:
         self._opened.close_descriptor()
 
 
-def _read_identity(path: Path, descriptor: int) -> tuple[int, bytes]:
-    magic, version, capacity, marker = _IDENTITY.unpack(
-        os.pread(descriptor, PAGE, 0).ljust(PAGE)[: _IDENTITY.size]
-    )
+def _size(capacity: int) -> int:
+    return PAGE + capacity + _OVERHANG
+
+
+def _read_identity(path: Path, descriptor: int) -> tuple[bytes, int, int, bytes]:
+    start = records.read_at(descriptor, 0, _IDENTITY.size).ljust(_IDENTITY.size)
+    magic, version, capacity, marker = _IDENTITY.unpack(start)
     if magic == _MAGIC and version > VERSION:
         raise RelayError(f"{path} has format {version}, from a newer relay. Upgrade this one.")
-    if magic != _MAGIC or os.fstat(descriptor).st_size != PAGE + capacity + _OVERHANG:
-        raise DamagedError(f"{path} is cut short or is not a queue. Start relayd, which replaces it.")
-    return capacity, marker
+    return magic, version, capacity, marker

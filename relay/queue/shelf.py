@@ -10,10 +10,11 @@ from relay.codec.bundle import Bundle, Columns
 from relay.errors import Reason, Refusal
 from relay.product import Buffer
 from relay.queue.annex import Located
+from relay.queue.damage import Suspicion
 from relay.queue.entries import ChunkLabel, Entry, Query, StreamKey
 from relay.queue.holds import Hold
 from relay.queue.ids import Seen, repeats, sighting_of
-from relay.queue.records import Kind, Record
+from relay.queue.records import Kind
 from relay.queue.store import Mark, Store
 from relay.queue.streams import Stream
 from relay.queue.writer import Queue
@@ -52,6 +53,7 @@ class Shelf(Store):
         if bundle.large and not bundle.absent:
             entry.chunks = self._whole(bundle.columns)
         entry.hidden = sorted(self._shown_through_other_networks(entry))
+        entry.replaces = self.queue.repairs.position_replaced_by(entry)
         self._newest = self.queue.commit(entry), entry
 
     def _whole(self, columns: Columns) -> list[int]:
@@ -78,7 +80,9 @@ class Shelf(Store):
     def chunks_held(self, columns: Columns) -> Collection[int]:
         held, tail = self.queue.unfinished.positions(self.network, columns.digests), self.queue.ring.tail
         return [
-            number for number, position in held.items() if position >= tail or self.queue.is_spooled(position)
+            number
+            for number, position in held.items()
+            if position >= tail or self.queue.log.is_spooled(position)
         ]
 
     def put_chunk(self, columns: Columns, number: int, chunk: Buffer, *, own: bool = False) -> None:
@@ -133,7 +137,7 @@ class Shelf(Store):
     def entry(self, position: int) -> Entry | None:
         if self._newest and self._newest[0] == position:
             return self._newest[1]
-        record = self._read(position)
+        record = self.queue.log.read(position)
         if not record or not self.queue.log.is_whole(entry := Entry.load(record)):
             return None
         if entry.chunks:
@@ -147,15 +151,12 @@ class Shelf(Store):
         if known is None or (known != position and not self.queue.log.read(known, with_body=False)):
             self.queue.ids.add_keys(*key, sighting_of(entry, position))
 
-    def _read(self, position: int) -> Record | None:
-        record = self.queue.log.read(position)
-        if not record and position >= self.queue.ring.tail:
-            self.queue.report(Reason.DAMAGED, f"the record at position {position} of the queue is damaged", 1)
-        return record
-
     def chunk(self, group: str, digest: bytes, number: int) -> Buffer | None:
         position = self._chunk_at(group, digest, number)
-        record = None if position is None else self._read(position)
+        record = None if position is None else self.queue.log.read(position)
+        if position is not None and not record:
+            entry = self.queue.ids.position(Seen.CHUNKED, self.network, group, digest) or position
+            self.queue.log.on_damage(Suspicion(entry, entry + 1, is_certain=False))
         # The label is checked because the group is the asker's word, and its rights go by group.
         return record.body if record and ChunkLabel.load(record).group == group else None
 

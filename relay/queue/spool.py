@@ -5,12 +5,15 @@ import time
 from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from relay import limits
 from relay.files import sync, write_at
 from relay.queue import records
+from relay.queue.background import Background
 from relay.queue.records import Record
 from relay.ranges import ENDLESS
 
@@ -67,6 +70,11 @@ class Segment:
             for place in range(bisect_left(self.positions, position), len(self.positions)):
                 if record := records.decode(read, self._offsets[place], with_body=False):
                     yield record
+
+    def erase(self, position: int) -> None:
+        if self.read(position, with_body=False):
+            with self.path.open("r+b") as file:
+                records.erase(file.fileno(), self._offsets[bisect_left(self.positions, position)])
 
     def append(self, record: Record, marker: bytes) -> None:
         descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -137,6 +145,10 @@ class Spool:
         segment = next(self._segments_from(position), None)
         return segment.read(position, with_body) if segment else None
 
+    def erase(self, position: int) -> None:
+        if self.segments:
+            self.segments[self._place(position)].erase(position)
+
     def seek(self, position: int) -> Record | None:
         """The first record at or after a position, without its body."""
         return next((each for part in self._segments_from(position) for each in part.records(position)), None)
@@ -153,21 +165,31 @@ class Spool:
                 and (segment.hour != hour_of(record.latest) or segment.size >= full)
             )
         ):
-            self.directory.parent.mkdir(0o700, exist_ok=True)
-            self.directory.mkdir(0o700, exist_ok=True)
             segment = Segment(self.directory / segment_name(record.latest, record.position))
             insort(self.segments, segment, key=lambda each: each.start)
+        if not segment.path.exists():
+            self.directory.parent.mkdir(0o700, exist_ok=True)
+            self.directory.mkdir(0o700, exist_ok=True)
             self._unsynced.update(segment.path.parents[:3])
         segment.append(record, self._marker)
         self._unsynced.add(segment.path)
         return segment
 
     def sync(self) -> None:
-        for path in self._unsynced:
-            sync(path)
+        _sync_each(self._unsynced)
         self._unsynced.clear()
+
+    def sync_in(self, thread: Background) -> Future[None]:
+        paths, self._unsynced = self._unsynced, set()
+        return thread.submit(partial(_sync_each, paths))
 
     def delete(self, segment: Segment) -> None:
         segment.path.unlink(missing_ok=True)
         self._unsynced.discard(segment.path)
         self.segments.remove(segment)
+
+
+def _sync_each(paths: set[Path]) -> None:
+    for path in sorted(paths):
+        with suppress(FileNotFoundError):
+            sync(path)

@@ -1,24 +1,23 @@
 """Small durable facts in SQLite, written together at each checkpoint by a thread of their own."""
 
+import os
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlite_utils import Database, Migrations
 from xxhash import xxh32_intdigest
 
 from relay.codec import cbor
 from relay.errors import DamagedError, RelayError
+from relay.queue.background import Background
+from relay.queue.damage import shows_damage
 from relay.queue.database import migrate
 
 _Key = tuple[bytes, str, bytes]
-_DAMAGE = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-T = TypeVar("T")
 _migrations = Migrations("relay")
 
 
@@ -28,37 +27,16 @@ def create_facts(database: Database) -> None:
     database.table("facts").create(columns, pk=("network", "kind", "key"))
 
 
-class _Worker:
-    """Unlike ThreadPoolExecutor, it still takes work after the main thread has ended."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        Thread(target=self._work, name="checkpoint", daemon=True).start()
-
-    def submit(self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> Future[T]:
-        future: Future[T] = Future()
-        self._jobs.put((future, partial(function, *arguments, **keywords)))
-        return future
-
-    def shutdown(self) -> None:
-        self._jobs.put(None)
-
-    def _work(self) -> None:
-        for future, function in iter(self._jobs.get, None):
-            try:
-                future.set_result(function())
-            except Exception as error:  # noqa: BLE001 (it is raised again in the caller's thread)
-                future.set_exception(error)
-
-
 class State:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._thread = _Worker()
+        self._thread = Background("checkpoint")
         self._changed: dict[_Key, Any] = {}
         self._unwritten: dict[_Key, Any] = {}
+        self._is_damaged = False
         path.touch(0o600)
-        self._database = self._thread.submit(Database, path, execute_plugins=False).result()
+        self._opened = path.stat()
+        self._database = self._thread.submit(partial(Database, path, execute_plugins=False)).result()
         try:
             self._thread.submit(self._prepare).result()
         except RelayError:
@@ -73,13 +51,20 @@ class State:
                 _row(*row[:4]) == row for row in database.execute("select * from facts")
             )
         except (sqlite3.DatabaseError, ValueError, TypeError) as error:
-            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+            if isinstance(error, sqlite3.DatabaseError) and not shows_damage(error):
                 raise RelayError(
                     f"Cannot open {self._path}: {error}. Check its disk and its owner."
                 ) from None
             intact = False
         if not intact:
             raise DamagedError(f"{self._path} is damaged. Delete it, and start again.")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its file has been neither deleted nor found damaged since it was opened."""
+        return (
+            not self._is_damaged and self._path.exists() and os.path.samestat(self._opened, self._path.stat())
+        )
 
     @property
     def changed(self) -> bool:
@@ -104,7 +89,7 @@ class State:
     def checkpoint(self, sync_first: Callable[[], None]) -> Future[None]:
         """Write the facts noted so far, once `sync_first` has made true what they claim."""
         changed, self._changed = self._changed, {}
-        return self._thread.submit(self._write, changed, sync_first)
+        return self._thread.submit(partial(self._write, changed, sync_first))
 
     def _write(self, changed: dict[_Key, Any], sync_first: Callable[[], None]) -> None:
         self._unwritten |= changed
@@ -121,6 +106,7 @@ class State:
                     [key for key, value in facts if value is None],
                 )
         except sqlite3.DatabaseError as error:
+            self._is_damaged = shows_damage(error)
             raise OSError(f"cannot write {self._path}: {error}") from None
         self._unwritten.clear()
 

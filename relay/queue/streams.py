@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -78,6 +78,15 @@ class Stream:
             high += 1
         for place in reversed(range(low, high)) if newest_first else range(low, high):
             yield self.starts[place], self.ends[place], self.positions[place]
+
+    def places_between(self, start: int, end: int) -> Iterable[int]:
+        """Where the index lists the bundles between two positions."""
+        if self.last < start:
+            return ()
+        if self.last_late < start:
+            low = bisect_left(self.positions, start)
+            return range(low, bisect_left(self.positions, end, low))
+        return [place for place, position in enumerate(self.positions) if start <= position < end]
 
     def since(self, position: int) -> Ranges:
         """The numbers from the first that is held at or after a position."""

@@ -12,7 +12,8 @@ from msgspec.structs import asdict, replace
 
 from relay import limits
 from relay.codec import cbor
-from relay.errors import Reason
+from relay.errors import Reason, RelayError
+from relay.files import sync
 from relay.product import Buffer
 from relay.queue import records, recovery
 from relay.queue.annex import Annex
@@ -25,11 +26,13 @@ from relay.queue.log import IDS_FILE
 from relay.queue.names import Names
 from relay.queue.overflow import Claim, Overflow
 from relay.queue.records import Kind, Record
+from relay.queue.repairs import Repairs
 from relay.queue.resizing import Resize
 from relay.queue.streams import Stream
 from relay.queue.unfinished import Unfinished
 from relay.ranges import ENDLESS
-from relay.reports import Report
+from relay.reports import Report, log
+from relay.words import counted, format_duration
 
 
 class _Saving(NamedTuple):
@@ -71,6 +74,10 @@ class Queue:
             self.index = Index(self.state)
             self.unfinished = Unfinished(self.state, time.time())
             self.overflow = Overflow(self.log, spool_bytes, self._entry_of, report)
+            parts.enter_context(closing(self.overflow))
+            self.repairs = Repairs(self.state, self.index, self.log, report)
+            self.ids.lost = self.repairs.lost
+            sync(directory)
             self._saved = self._begun = replace(self.current)
             self._begun_at = time.monotonic()
             self._recover(time.time())
@@ -78,7 +85,8 @@ class Queue:
 
     def _recover(self, now: float) -> None:
         current = self.current
-        indexed_from = max(self.ring.tail, current.indexed_from)
+        is_replaced = current.marker not in (b"", self.ring.marker)
+        indexed_from = max(current.tail if is_replaced else self.ring.tail, current.indexed_from)
         for record in self.overflow.scan():
             if record.position >= indexed_from:
                 continue
@@ -88,6 +96,8 @@ class Queue:
             elif record.kind == Kind.ENTRY and not (entry := Entry.load(record)).cached:
                 self._stream(entry).index(entry.bundle.start, entry.bundle.end, record.position)
         self.index.load_pages(indexed_from)
+        self.repairs.check_spool()
+        self._rebuild_history()
         for record in recovery.unapplied_records(self.ring, current, self.report):
             self._reapply(record)
         self.overflow.holds = {
@@ -101,7 +111,16 @@ class Queue:
             self.ring.restart_at(end, tail=end)
         current.clean, current.marker = False, self.ring.marker
         self.ring.publish_counts(self.ids.history.count, current.ordinal)
+        self.repairs.advance(now, seconds=limits.WRITER_WAIT)
         self.checkpoint()
+
+    def _rebuild_history(self) -> None:
+        if self.ids.history.has_forgotten or self.names.history.has_forgotten:
+            detail = f"the history in {self.log.directory} was missing or cut short, and is rebuilt"
+            self.report(Reason.DAMAGED, detail, 1)
+            for record in self.log.records(0, self.current.position):
+                if record.kind == Kind.ENTRY:
+                    self._add_to_history(Entry.load(record), record.position)
 
     def _reapply(self, record: Record) -> None:
         self.current.latest, self.current.ordinal = record.latest, record.ordinal
@@ -126,9 +145,7 @@ class Queue:
 
     def _apply(self, entry: Entry, position: int, now: float) -> None:
         bundle = entry.bundle
-        self.ids.add(entry, position)
-        if self._follows_names(entry):
-            self.names.add(entry)
+        self._add_to_history(entry, position)
         if entry.chunks:
             self.unfinished.finish(entry.network, bundle.columns.digests)
             self.current.chunk_reach = max(self.current.chunk_reach, position - min(entry.chunks))
@@ -138,6 +155,11 @@ class Queue:
             self.index.add(entry.network, stream, bundle.start, bundle.end, position)
             self.current.ordinal += entry.counted
         self.ring.publish_counts(self.ids.history.count, self.current.ordinal)
+
+    def _add_to_history(self, entry: Entry, position: int) -> None:
+        self.ids.add(entry, position)
+        if self._follows_names(entry):
+            self.names.add(entry)
 
     def _stream(self, entry: Entry) -> Stream:
         streams = self.index.streams[entry.network]
@@ -205,9 +227,6 @@ class Queue:
         # The spool can outlast the history.
         return min(chunk + self.current.chunk_reach, self.ring.head - 1) if position is None else position
 
-    def is_spooled(self, position: int) -> bool:
-        return position in self.log.owed or position in self.log.lagging
-
     def when_durable(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
 
@@ -216,7 +235,7 @@ class Queue:
         if self.resizing and self.resizing.ring.capacity != capacity:
             self.resizing.abandon()
             self.resizing = None
-        if not self.resizing and capacity != self.ring.capacity:
+        if not self.resizing and (capacity != self.ring.capacity or self.ring.is_deleted):
             self.resizing = Resize(self.ring, capacity, lambda tail: self._spool_below(tail, time.time()))
 
     def _continue_resize(self, resize: Resize) -> None:
@@ -232,6 +251,8 @@ class Queue:
         if self.resizing:
             self._continue_resize(self.resizing)
         try:
+            self._replace_deleted_ring()
+            self.repairs.advance(time.time())
             self._collect(wait=False)
             if not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL:
                 try:
@@ -241,18 +262,46 @@ class Queue:
         except OSError as error:
             self._report_unsaved(error)
 
+    def _replace_deleted_ring(self) -> None:
+        """Its records can be read for as long as it is open, so none is lost."""
+        if self.ring.is_deleted and not self.resizing:
+            self.report(Reason.DAMAGED, f"{self.ring.path} was deleted while in use, and is written again", 1)
+            try:
+                self.resize(self.ring.capacity)
+            except RelayError as error:
+                self.report(Reason.DISK, str(error), 1)
+
+    @property
+    def needs_reopening(self) -> bool:
+        """Whether a file has been harmed under it, in a way that opening puts right."""
+        parts = self.state, self.ids.history, self.names.history
+        return not self.ring.is_deleted and (
+            self.ring.is_misshapen or not all(part.is_whole for part in parts)
+        )
+
     def _report_unsaved(self, error: OSError) -> None:
         self.report(Reason.DISK, f"cannot save the queue's state: {error.strerror or error}", 1)
 
     def _tidy(self, now: float) -> None:
         for key in [key for key, hold in self.overflow.holds.items() if hold.is_forgotten(now)]:
-            self.hold(key, None)
+            self._forget(key)
         self.overflow.release(now)
         below = self.index.drop_pages(max(self.ring.tail, self.current.indexed_from))
         self.current.indexed_from = below
         if below > self.ring.tail:
             self._spool_below(below, now)
-        self.index.trim(below, self.is_spooled, self.site, now)
+        self.index.trim(below, self.log.is_spooled, self.site, now)
+
+    def _forget(self, key: bytes) -> None:
+        if (hold := self.overflow.holds[key]).is_site:
+            count, away = self.overflow.count_owed_only_to(key), format_duration(limits.PEER_MEMORY)
+            detail = f"{hold.name} has been away for {away}, so nothing is kept for it any more"
+            if count:
+                lost = f"{counted(count, 'product')} that this site published and no peer took"
+                self.report(Reason.GAP, f"{detail}. That drops {lost}", count)
+            else:
+                log.info("%s", detail)
+        self.hold(key, None)
 
     def checkpoint(self) -> None:
         self._begin_checkpoint()
@@ -265,6 +314,7 @@ class Queue:
             self.ids.history.count,
             self.names.history.count,
         )
+        current.capacity, current.tail = self.ring.capacity, self.ring.tail
         self.index.save()
         self.unfinished.save(time.time())
         self._begun, self._begun_at = replace(current), time.monotonic()
@@ -289,7 +339,9 @@ class Queue:
                 callback()
 
     def close(self) -> None:
-        self.resize(self.ring.capacity)
+        if self.resizing:
+            self.resizing.abandon()
         self.current.clean = True
         with self._parts:
+            self.repairs.list_spool()
             self.checkpoint()

@@ -1,14 +1,17 @@
 """The worker that runs a site's rules."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from relay.local.directory import Site
 from relay.local.worker import Worker
+from relay.pqact.backlog import BACKLOG_FILE
 from relay.pqact.engine import Engine
 from relay.pqact.protection import OWN, Ward, wards_for
 from relay.pqact.running import run
 from relay.pqact.setup import LEADER_NAME, Setup, parse
+from relay.queue.database import setting_aside_damage
 from relay.site.config import named_files
 from relay.site.services import SERVICES
 from relay.subscriptions.parsing import parse_subscription
@@ -29,10 +32,15 @@ def setup_of(worker: Worker) -> Setup:
     return parse(worker.table, worker.site.directory).share(leader_only=worker.name == LEADER_NAME)
 
 
-def engine_of(worker: Worker) -> Engine:
-    site = worker.site
+@contextmanager
+def engine_of(worker: Worker) -> Iterator[Engine]:
+    site, loss = worker.site, "the actions that were waiting or had failed are lost"
     own = partial(own_files, site)
-    return Engine(setup_of(worker), site.directory / worker.name, own=own, tally=worker.tally)
+    with (
+        setting_aside_damage(site.directory, f"{worker.name}/{BACKLOG_FILE}", loss),
+        Engine(setup_of(worker), site.directory / worker.name, own=own, tally=worker.tally) as engine,
+    ):
+        yield engine
 
 
 def own_files(site: Site) -> Iterator[Ward]:

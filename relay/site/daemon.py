@@ -1,9 +1,11 @@
 """`relayd`: the queue, one node for each network, and the sockets, wired together."""
 
+import os
 import resource
 import signal
 import socket
-from contextlib import ExitStack, closing, suppress
+import sys
+from contextlib import ExitStack, closing, nullcontext, suppress
 from random import SystemRandom
 from typing import Any
 
@@ -61,6 +63,8 @@ def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
         stack.enter_context(lock)
         daemon = stack.enter_context(closing(Daemon(site, overrides, port)))
         trio.run(daemon.run, control_socket)
+    if daemon.is_restarting:
+        os.execv(sys.executable, sys.orig_argv)
 
 
 def _checked_config(site: Site, overrides: dict[str, Table]) -> Config:
@@ -92,6 +96,7 @@ class Daemon:
         self._port = port
         self._overrides = overrides
         self._tally = Tally()
+        self.is_restarting = False
         self._config = load_config(site, overrides)
         self._intake = RecordedIntake(site, self._config, load_credentials(site), self._tally.report)
         self._recorder = self._intake.recorder = Recorder(site.directory, self._intake.queue)
@@ -160,11 +165,26 @@ class Daemon:
             await trio.sleep(_MAINTENANCE_INTERVAL)
             self._driver.read_clock()
             self._intake.queue.maintain()
+            self._attend_to_damage()
             self._tally.maintain()
             maintain_log()
             with suppress(OSError, RelayError):  # The queue has a renewal too, so saving it can wait.
                 held = {each.network.own.id: each.network.own for each in self._intake.outlets.values()}
                 keep_renewed(self._site, self._intake.credentials, held)
+
+    def _attend_to_damage(self) -> None:
+        queue = self._intake.queue
+        if queue.repairs.has_news:
+            queue.repairs.has_news = False
+            for node in self._nodes.values():
+                with node.context.reporting_failure(then=lambda: None):
+                    node.receiver.ask_again()
+        if not self.is_restarting and queue.needs_reopening:
+            log.error(
+                "files in %s have been damaged or deleted, so relayd starts again", self._site.directory
+            )
+            self.is_restarting = True
+            signal.raise_signal(signal.SIGTERM)
 
     def _on_clock_step(self, step: float) -> None:
         log.warning(
@@ -267,5 +287,6 @@ class Daemon:
     def close(self) -> None:
         self._recorder.close()
         self._tally.flush()
-        self._intake.queue.close()
+        with suppress(OSError) if self.is_restarting else nullcontext():
+            self._intake.queue.close()
         log.info("stopped")

@@ -25,10 +25,6 @@ class Holdings:
             self._opened = whole_log(self._directory), Log(self._directory)
         return self._opened
 
-    def follow_resize(self) -> None:
-        for log in self._opened or ():
-            log.ring.follow()
-
     @property
     def log(self) -> Log:
         return self._logs()[0]
@@ -44,7 +40,7 @@ class Holdings:
         """The product, or else its notice."""
         (log, queue), query = self._logs(), Query(product_id)
         remembered = [self._positions[product_id]] if product_id in self._positions else []
-        if (found := log.search(query, remembered, caller.admits)) and found.held:
+        if (found := log.search(query, remembered, caller.admits)) and found.held and log.gives_its_id(found):
             return log, found
         found = log.search(query, log.archive.positions_for(query), caller.admits)
         sightings = queue.positions_of(product_id)

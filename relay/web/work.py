@@ -30,7 +30,6 @@ async def _serve(worker: Worker) -> None:
             with trio.move_on_after(_ROUND):
                 await trio.lowlevel.wait_readable(worker.wakeup)
             worker.wait(None, 0)
-            app.holdings.follow_resize()
             if worker.take_reload() or problem:
                 app.setup = setup.parse(worker.table, directory)
                 problem = await _listen(worker, server, app.setup.listener, problem)

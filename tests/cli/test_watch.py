@@ -139,7 +139,8 @@ def test_a_restart_sends_only_what_changed_oldest_first(sandbox, folder):
     with closing(sqlite3.connect(ledger)) as database:
         assert database.execute("select path from files").fetchall() == [(b"a",), (b"b",), (b"d",)]
     ledger.write_bytes(b"damaged" * 1000)
-    assert "delete it" in relay(*once, site=site, ok=False).said
+    assert "set aside" in relay(*once, site=site, ok=False).said
+    assert {row["file"] for row in rows(*once, site=site)} == set("abd")
 
 
 def test_once_waits_for_files_to_settle_but_not_for_open_ones(hub, group, folder):

@@ -52,7 +52,9 @@ def describe(products, group=GROUP, key=None, created=None):
     names, bodies = [name.encode() for name, _ in products], [body for _, body in products]
     hashes = b"".join(map(chunk_hash, chunks_of(bodies[0]))) if len(bodies[0]) > limits.CHUNK_BYTES else b""
     digests = b"".join(
-        large_digest(group.encode(), name, hashes) if hashes else content_digest(group.encode(), name, body)
+        large_digest(group.encode(), name, hashes, len(body))
+        if hashes
+        else content_digest(group.encode(), name, body)
         for name, body in zip(names, bodies, strict=True)
     )
     ids = keyed_id(group.encode(), key) if key else b""

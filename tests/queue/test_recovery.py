@@ -123,6 +123,7 @@ def test_damage_found_while_serving_is_reported_and_passed_over(bench):
     ends = publish_each(bench)
     flip(bench.directory / "queue", offset_of(ends[0] + 30))
     assert bench.offered() == bench.names() == ["a", "c"]
+    bench.tidy()
     assert bench.reasons == {Reason.DAMAGED}
 
 

@@ -12,6 +12,7 @@ from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
 from relay.gateways.mqtt.standing import Standing
 from relay.local.worker import Worker
+from relay.queue.database import setting_aside_damage
 
 _STATUS_INTERVAL = 0.1
 
@@ -24,15 +25,15 @@ class _Runner:
 
     def _run(self, worker: Worker, broker: setup.Broker) -> None:
         """One bridge's trouble with the disk does not stop the others."""
+        file, loss = f"mqtt/{broker.name}.db", "its pending downloads and its session at the broker are lost"
         while not self.stopping.is_set():
             try:
-                with ExitStack() as stack:
+                with setting_aside_damage(worker.site.directory, file, loss), ExitStack() as stack:
                     Bridge(worker, broker, self.standing, stack).run(self.stopping.is_set)
             except (RelayError, OSError) as error:
                 self.standing.fall("down", str(error))
             except sqlite3.DatabaseError as error:
-                fix = "Free some disk space or, if the file is damaged, delete it."
-                self.standing.fall("down", f"mqtt/{broker.name}.db cannot be used: {error}. {fix}")
+                self.standing.fall("down", f"{file} cannot be used: {error}. Free some disk space.")
             self.stopping.wait(limits.MQTT_RETRY)
 
 

@@ -25,7 +25,5 @@ def open_database(path: Path, migrations: Migrations, page_bytes: int = 4096) ->
         migrate(Database(connection, execute_plugins=False), migrations, path, synchronous="full")
         connection.execute("pragma secure_delete = off")
     except sqlite3.DatabaseError as error:
-        raise RelayError(
-            f"Cannot open {path}: {error}. Check its disk, or delete it if it is damaged."
-        ) from None
+        raise RelayError(f"Cannot open {path}: {error}. Check its disk and its owner.") from None
     return connection

@@ -23,6 +23,7 @@ from relay.gateways.nntp.staging import History, Staging
 from relay.gateways.nntp.standing import cause_of, innermost
 from relay.local.ports import adopted, listen_on
 from relay.local.worker import Worker
+from relay.queue.database import setting_aside_damage
 from relay.reports import log
 from relay.words import format_address
 
@@ -31,7 +32,8 @@ _TICK = 0.25
 
 def work(worker: Worker) -> None:
     try:
-        trio.run(_run, worker)
+        with setting_aside_damage(worker.site.directory, "nntp/*.db", "the articles that it listed are lost"):
+            trio.run(_run, worker)
     except* (RelayError, OSError, sqlite3.DatabaseError) as errors:
         error = innermost(errors)
         if isinstance(error, sqlite3.DatabaseError):

@@ -78,9 +78,6 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
         migrate(database, _migrations, path, synchronous="normal")
         yield Ledger(database)
     except sqlite3.DatabaseError as error:
-        raise RelayError(
-            f"Cannot use {path}: {error}. Check its disk. If it is damaged, delete it, "
-            "and every file in the directory is offered again."
-        ) from None
+        raise RelayError(f"Cannot use {path}: {error}. Check its disk and its owner.") from None
     finally:
         database.close()

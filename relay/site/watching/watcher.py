@@ -12,6 +12,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local.directory import Site
 from relay.product import chunk_hash
+from relay.queue.database import setting_aside_damage
 from relay.site.watching.events import Events, Sign
 from relay.site.watching.judging import Judge, Options
 from relay.site.watching.ledger import Ledger, open_ledger
@@ -146,6 +147,7 @@ def watching(directory: str, group: str | None, options: Options) -> Iterator[Wa
     prefix = os.path.join(root, "")
     with (
         lock,
+        setting_aside_damage(home, f"{name}.db", "every file in the directory is offered again"),
         open_ledger(home / f"{name}.db") as ledger,
         closing(Events(prefix, enabled=options.poll is None)) as events,
     ):
