@@ -131,7 +131,8 @@ def _has_wrong_counters(ring: Ring, checkpoint: Checkpoint) -> bool:
     if max(ring.tail, ring.synced) > ring.head:
         return True
     furthest = max(checkpoint.tail, ring.tail_after(0 if checkpoint.clean else limits.RECORD_BYTES + PAGE))
-    return bool(checkpoint.marker) and ring.tail > furthest
+    began_empty = ring.tail in (checkpoint.position, ring.head)  # As in a restored site.
+    return bool(checkpoint.marker) and ring.tail > furthest and not began_empty
 
 
 def _end_of(spool: Spool) -> int:
