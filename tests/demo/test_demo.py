@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -11,11 +12,12 @@ from rich.console import Console
 from relay.demo import audit, show
 from relay.demo.audit import Audit, Copy, Fingerprint
 from relay.demo.sandbox import wait_until
+from relay.pqact.children import identity_of
 
 
 @pytest.fixture
 def demo(sandbox, tmp_path):
-    """Starts the demo in a process group of its own, and sees that it leaves nothing behind."""
+    """Starts the demo in a session of its own, and sees that it leaves nothing behind."""
     (scratch := tmp_path / "scratch").mkdir()
     started = []
 
@@ -26,9 +28,16 @@ def demo(sandbox, tmp_path):
         return started[0]
 
     yield start
-    with pytest.raises(ProcessLookupError):
-        os.killpg(started[0].pid, signal.SIGKILL)
+    wait_until(lambda: not processes_in(started[0].pid), "its processes to end")
     assert list(scratch.iterdir()) == []
+
+
+def processes_in(session):
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(ProcessLookupError):
+            found += [pid] if os.getsid(pid) == session and identity_of(pid) else []
+    return found
 
 
 def test_the_made_up_feed_and_staying_up(demo):
@@ -63,7 +72,8 @@ def test_awkward_files(demo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("send", "how", "under_way"), [(os.killpg, signal.SIGINT, True), (os.kill, signal.SIGTERM, False)]
+    ("send", "how", "under_way"),
+    [(os.killpg, signal.SIGINT, True), (os.kill, signal.SIGTERM, False), (os.kill, signal.SIGKILL, False)],
 )
 def test_an_interruption_leaves_nothing_behind(demo, tmp_path, send, how, under_way):
     process = demo()
@@ -72,7 +82,7 @@ def test_an_interruption_leaves_nothing_behind(demo, tmp_path, send, how, under_
         assert line
     send(process.pid, how)
     assert b"Traceback" not in process.communicate()[0]
-    assert process.returncode == 128 + how
+    assert process.returncode == (-how if how == signal.SIGKILL else 128 + how)
 
 
 def test_the_check_finds_what_is_missing_repeated_or_damaged(capsys):

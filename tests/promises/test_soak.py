@@ -31,9 +31,7 @@ GROUPS = {
 }
 FAULT_INTERVAL, OUTAGE = min(15.0, SECONDS / 20), 3.0
 SAMPLES = 180
-MOST_BEHIND = (
-    6_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
-)
+MOST_BEHIND = 6_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
 GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool": 1_000}  # And a tenth.
 
 
