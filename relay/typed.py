@@ -21,9 +21,8 @@ def read_typed(path: str | PathLike[str], most: int, *, called: str = "", any_by
     try:
         with open(path, encoding="utf-8", errors="surrogateescape") as file:
             text = file.read(most + 1)
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "No file can have this name"
-        raise RelayError(f"Cannot read {called}: {cause}. Check the path and its rights.") from None
+    except OSError as error:
+        raise RelayError(f"Cannot read {called}: {error.strerror}. Check the path and its rights.") from None
     if "\0" in text:
         raise RelayError(f"Cannot read {called}: it is binary or UTF-16. Save it as UTF-8 text.")
     if not any_bytes and (odd := re.search(_NOT_UTF8, text)):

@@ -138,6 +138,13 @@ def sentence(text: str) -> str:
     return first + text[1:] + "." * (not text.endswith((".", "?")))
 
 
+def without_nul(name: bytes) -> bytes:
+    """With NUL as %00. A %00 that it already has is marked, so that no two names become one."""
+    if b"%" in name:
+        name = re.sub(rb"%(?=(?:25)*00)", b"%25", name)
+    return name.replace(b"\0", b"%00")
+
+
 def printable(text: str) -> str:
     """The text with whatever could break a line or steer a terminal written as an escape."""
     if text.isprintable():

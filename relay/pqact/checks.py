@@ -75,12 +75,12 @@ def _about_captures(word: Word, role: Role, groups: int) -> Iterator[str]:
     if numbers and role is Role.PROGRAM:
         yield "The product's name chooses the program. Name one program, and pass the text as an argument."
     if numbers and role is Role.SCRIPT:
-        yield "In a shell script, captured spaces and punctuation become _. Pass the text after it, as $1."
+        yield "In a shell script, captured spaces and punctuation are like %x20. Pass the text after, as $1."
     if numbers and role is Role.ARGUMENT and word[0] in ("-", "--"):
         yield "The product's name chooses an option. Spell the option out, and pass the text as its value."
     after = next((word[index:] for index, part in enumerate(word) if captures_in((part,))), ())
     if any(isinstance(part, str) and re.search(r"/\.\.(/|$)", part) for part in after):
-        yield "A .. after a capture becomes __, to keep it inside the directory. Write the path without it."
+        yield "A .. after a capture becomes %x2e%x2e, to stay in the directory. Write the path without it."
 
 
 def _about_dates(word: Word) -> Iterator[str]:

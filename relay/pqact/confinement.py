@@ -12,6 +12,8 @@ from xxhash import xxh3_64_hexdigest
 from relay.product import decode_name, encode_name
 
 LONGEST_FILE_NAME = 255
+CHANGED = "%x"
+"""Ends a part of a path that could not be used as it was. No name gives this by itself."""
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]|%(?=x)")
 _SHELL_SYNTAX = re.compile(r"[^\w.,+:@/%-]", re.ASCII)
@@ -55,7 +57,7 @@ def relative(text: str) -> str:
 def file_path(path: str) -> str:
     """A path at which a file can be made."""
     if path.rpartition("/")[2] in ("", "."):
-        path += "%x"
+        path += CHANGED
     return "/".join(map(_shortened, path.split("/")))
 
 

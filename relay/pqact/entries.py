@@ -12,6 +12,8 @@ from relay.subscriptions.feedtypes import ANY, parse_feedtype
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.typed import look_alike_in
 
+RULE_LENGTH = 8 * 1024  # LIMIT: of one rule, with the lines that continue it.
+
 _BLANKS = " \t\r\f\v"
 _CLAUSE = r"stop|expire=[^\t ]*|except=[^\t]*"
 _ACTION = "|".join(Action)
@@ -62,6 +64,8 @@ def parse_selector(text: str) -> tuple[int, Patterns | None]:
 
 def split_fields(entry: str) -> Fields:
     """LDM's reading if it has one, and otherwise the only reading with spaces for tabs."""
+    if len(entry) > RULE_LENGTH:
+        raise RelayError(f"This rule has over {RULE_LENGTH:,} characters. Put its command in a script.")
     if (match := _TABBED.fullmatch(entry)) and _is_selector(match[1]):
         _refuse_swallowed_rule(match[5] or "")
         clauses = re.findall(r"[^\t]+", match[3])

@@ -85,9 +85,11 @@ def _roles(action: Action, texts: list[str]) -> list[Role]:
         roles = [Role.PATH] + [Role.KEY] * (len(texts) - 1)
     elif action in COMMAND_ACTIONS:
         roles[0] = Role.PROGRAM
-        for index in range(2, len(texts)):
-            after_shell = any(os.path.basename(text) in _SHELLS for text in texts[:index])
-            if after_shell and re.fullmatch("-[a-z]*c[a-z]*", texts[index - 1]):
+        shell = next(
+            (index for index, text in enumerate(texts) if os.path.basename(text) in _SHELLS), len(texts)
+        )
+        for index in range(shell + 2, len(texts)):
+            if re.fullmatch("-[a-z]*c[a-z]*", texts[index - 1]):
                 roles[index] = Role.SCRIPT
     return roles
 

@@ -1,7 +1,7 @@
 """Where a path really leads. In the part that a name chose, whatever is in the way is stepped around.
 
 `data/\\1` may meet a file where it needs a folder, a folder where it needs a file, or a link that leads out
-of `data`. That part then gets a `_` at its end, so the product is neither lost nor let out.
+of `data`. That part then gets a `%x` at its end, so the product is neither lost nor let out.
 """
 
 import os
@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from relay import limits
 from relay.errors import Reason
+from relay.pqact.confinement import CHANGED
 from relay.pqact.jobs import Forbidden, Step
 from relay.pqact.protection import OWN, Protection
 from relay.reports import Report
@@ -68,7 +69,7 @@ class Places:
                     raise _forbidden(wanted, what)
         if full != wanted:
             detail = f"a file, a folder or a link is in the way of {wanted}, so {full} is used"
-            self._report(Reason.DISK, detail, 1)
+            self._report(Reason.ACTION, detail, 1)
         elif not guarded:
             if len(self._checked) >= limits.CHECKED_DIRECTORIES:
                 self._checked = set()
@@ -85,7 +86,7 @@ def _forbidden(path: str, what: str) -> Forbidden:
 
 def _clear(path: str, root: str, *, of_folder: bool) -> str:
     while _is_in_the_way(path, root, of_folder=of_folder):
-        path += "_"
+        path += CHANGED
     return path
 
 

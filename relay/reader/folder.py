@@ -5,7 +5,6 @@ before the extension. Writing the same thing twice changes nothing, so a crash l
 """
 
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable
@@ -18,12 +17,11 @@ from relay import files
 from relay.errors import Reason
 from relay.product import Buffer, Product, encode_name
 from relay.reports import log
-from relay.words import printable
+from relay.words import printable, without_nul
 
 STATE_DIRECTORY = ".relay"
 
 _DRAFT = b".relay-draft"
-_LIKE_NUL = re.compile(rb"%(?=(?:25)*00)")
 _LONGEST_PART = 255
 _LONGEST_PATH = 1000
 _DEEPEST = 32
@@ -123,7 +121,7 @@ def _usable(part: bytes) -> bytes:
     """A part that only looks as if it had been changed is changed too, so that no two become one."""
     bare = part.lstrip(b"_")
     reserved = bare in (b"", b".", b"..") or bare.startswith(_DRAFT)
-    return b"_" * reserved + _LIKE_NUL.sub(b"%25", part).replace(b"\0", b"%00")
+    return b"_" * reserved + without_nul(part)
 
 
 def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:

@@ -155,7 +155,7 @@ def _read(site: Site) -> str:
 def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> Config:
     service = None
     try:
-        document = _folded(tomllib.loads(text))
+        document = _document(text, path)
         tables, setups = _take_tables(document, overrides), {}
         service = "ldm"
         tables = implied_tables(tables, path.parent)
@@ -163,17 +163,23 @@ def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> 
             setups[service] = SERVICES[service].setup.parse(table, path.parent)
         service = None
         return _interpret(_convert(document), path.parent, tables, setups)
-    except tomllib.TOMLDecodeError as error:
+    except Mistake as mistake:
+        line = _line_of(mistake, text, service)
+        message = isinstance(mistake, UnknownKey) and _where_it_belongs(mistake.key, service)
+        raise RelayError(f"{path}{f':{line}' if line else ''}: {message or mistake}") from None
+
+
+def _document(text: str, path: Path) -> Table:
+    try:
+        document: Table = _folded(tomllib.loads(text))
+    except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         typed = text.split("\n")[int(place[1]) - 1] if place else ""
         fix = look_alike_in(typed) or 'Put text in straight quotes, like want = "wx.*".'
         raise RelayError(f"{path} is not valid TOML: {error}. {fix}") from None
     except RecursionError:
         raise RelayError(f"{path} has brackets or dotted keys nested too deeply. Remove them.") from None
-    except Mistake as mistake:
-        line = _line_of(mistake, text, service)
-        message = isinstance(mistake, UnknownKey) and _where_it_belongs(mistake.key, service)
-        raise RelayError(f"{path}{f':{line}' if line else ''}: {message or mistake}") from None
+    return document
 
 
 def _take_tables(document: Table, overrides: Mapping[str, Table]) -> dict[str, Table]:
@@ -208,13 +214,17 @@ def _where_it_belongs(key: str, found_in: str | None) -> str | None:
     return f"{key} belongs to a table. Move it below the line {' or '.join(owners)}." if owners else None
 
 
-def _folded(value: Any) -> Any:
+def _folded(value: Any, within: str = "") -> Any:
     if isinstance(value, dict):
         keys = Counter(key.lower() for key in value)
         if twice := next((key for key, count in keys.items() if count > 1), None):
             raise Mistake(twice, f"{twice} is set twice. Remove one.")
-        return dict(zip(keys, map(_folded, value.values()), strict=True))
-    return list(map(_folded, value)) if isinstance(value, list) else value
+        return dict(zip(keys, map(_folded, value.values(), keys), strict=True))
+    if isinstance(value, str) and "\0" in value:
+        raise Mistake(within, f"{within} has a NUL in it. Remove that.")
+    if isinstance(value, int) and abs(value) > 2**63:
+        raise Mistake(within, f"{within} is too large a number. Correct it.")
+    return [_folded(each, within) for each in value] if isinstance(value, list) else value
 
 
 def _convert(document: Table) -> _File:

@@ -7,6 +7,7 @@ from time import time
 from typing import Any
 
 import trio
+from msgspec import to_builtins
 
 from relay import limits
 from relay.codec.frames import FrameReader, frame_start
@@ -148,5 +149,14 @@ def _claims_disk(reply: control.Reply) -> bool:
 def _framed(reply: control.Reply) -> bytes:
     try:
         return frame_start(pack(reply), 0)
-    except UnicodeEncodeError as error:
-        return _framed(control.Failed(f"The answer has text that is not UTF-8: {error.object!a}."))
+    except UnicodeEncodeError:
+        return frame_start(pack(_as_unicode(to_builtins(reply, builtin_types=(bytes,)))), 0)
+
+
+def _as_unicode(value: object) -> object:
+    """A path in a sentence may have bytes that are not UTF-8, which CBOR's text cannot hold."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_as_unicode(key): _as_unicode(each) for key, each in value.items()}
+    return list(map(_as_unicode, value)) if isinstance(value, list | tuple) else value

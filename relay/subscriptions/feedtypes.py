@@ -41,6 +41,8 @@ _PRINTED = [(mask, names.split()[0]) for mask, names in sorted(_SPELLINGS.items(
 
 def parse_feedtype(text: str) -> int:
     """The mask of an expression such as `WMO-HDS|EXP`."""
+    if len(text) > limits.FEEDTYPE_LENGTH:
+        raise RelayError(f"A feedtype has at most {limits.FEEDTYPE_LENGTH} characters. Use names like WMO.")
     tokens = re.findall(r"[A-Z0-9]+|\S", text.upper())[::-1]
     malformed = RelayError(
         f"{text[:80]!r} is not a feedtype. Join names with | (or), - (without), ~ (not) and parentheses, "
@@ -71,7 +73,7 @@ def parse_feedtype(text: str) -> int:
             return _named(tokens.pop())
         raise malformed
 
-    if len(text) > limits.FEEDTYPE_LENGTH or text.count("(") > limits.FEEDTYPE_LENGTH // 2:
+    if text.count("(") > limits.FEEDTYPE_LENGTH // 2:
         raise malformed
     mask = union()
     if tokens:

@@ -16,6 +16,7 @@ from relay.errors import RelayError
 from relay.product import encode_name
 from relay.subscriptions.patterns import Pattern, Patterns, example, split_patterns
 from relay.subscriptions.subscription import Subscription, Terms
+from relay.typed import read_typed
 from relay.words import parse_duration, parse_size
 
 SUBSCRIPTION_FILTERS = 1_000  # LIMIT
@@ -46,13 +47,7 @@ def load_subscription(argument: str, directory: Path = Path()) -> Subscription:
     text, source = argument, None
     if is_file(argument, directory):
         source = str(directory / os.path.expanduser(argument))
-        try:
-            with Path(source).open(encoding="utf-8-sig") as file:
-                text = file.read(16 * limits.SUBSCRIPTION_BYTES + 1)
-        except OSError as error:
-            raise RelayError(f"Cannot read the subscription file {source}: {error.strerror}.") from None
-        except UnicodeError:
-            raise RelayError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+        text = read_typed(source, 16 * limits.SUBSCRIPTION_BYTES, called=f"the subscription file {source}")
     subscription = parse_subscription(text, source)
     if example((subscription.groups,)) is None:
         raise RelayError(

@@ -93,7 +93,7 @@ def test_clashes_and_links_neither_lose_a_product_nor_let_it_out(tmp_path, optio
         (disk / name).symlink_to(target)
     names = ["a", "a/b", "c/d", "c", "away/x", "leaf", "alias/y"]
     acted(tmp_path, f"ANY\t(.*)\tFILE\t{options} in/\\1", *(made(name, name.encode()) for name in names))
-    places = ["a", "a_/b", "c/d", "c_", "away_/x", "leaf_", "real/y"]
+    places = ["a", "a%x/b", "c/d", "c%x", "away%x/x", "leaf%x", "real/y"]
     assert written(disk) == {"leaf": b""} | dict(zip(places, map(str.encode, names), strict=True))
     assert not written(outside)
 

@@ -8,6 +8,7 @@ from relay.product import Attributes, Product, encode_name
 from relay.queue.entries import Entry
 from relay.subscriptions import feedtypes
 from relay.subscriptions.feedtypes import EXP, FEEDTYPE_KEY, ORIGIN_KEY, SEQUENCE_KEY, SIGNATURE_KEY
+from relay.words import without_nul
 
 _VIA = b"_v_"
 _FEEDS = "idd."
@@ -57,7 +58,7 @@ def has_any(entry: Entry, mask: int) -> bool:
 
 def identifier_for(name: bytes) -> bytes:
     """LDM's is a C string of limited length. A long name keeps both ends, with a hash for the middle."""
-    name = name.replace(b"\0", b"%00")
+    name = without_nul(name)
     if len(name) <= limits.LDM_IDENTIFIER_BYTES:
         return name
     end = b"~%b~%b" % (blake3(name).hexdigest(8).encode(), name[-_NAME_END:])

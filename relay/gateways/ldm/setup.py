@@ -1,5 +1,6 @@
 """Taking an LDM's place: the `[ldm]` table. The files that it names are read once, when first needed."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from relay.errors import RelayError
 from relay.gateways.ldm.conf_home import Registry, find_home, load_registry, search_path
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.pqact.problems import Problem
-from relay.settings import Fields, Table, parsed, path_from, read_table
+from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.words import parse_address
 
@@ -132,6 +133,11 @@ def environment(home: Path, site: Path) -> dict[str, str]:
 def with_actions(actions: Table, table: Table, directory: Path) -> Table:
     """The `[actions]` table, with the rules of the `EXEC "pqact"` entries added."""
     setup = parse(table, directory)
+    if os.pathsep in str(tools_folder(directory)) and (setup.execs.pqacts or setup.execs.programs):
+        # Programs would miss the stand-in tools, and might put their products in LDM's own queue.
+        raise Mistake(
+            "ldm", f"EXEC needs {directory} on PATH, which cannot hold a colon. Rename the directory."
+        )
     pqacts = [
         {
             "file": str(each.file),

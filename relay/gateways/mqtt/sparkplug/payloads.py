@@ -12,6 +12,8 @@ from google.protobuf.message import DecodeError
 
 from relay.errors import Reason, Refusal
 
+ARRAY_BYTES = 1024 * 1024  # LIMIT: of one array. Each byte can be eight values, of eight bytes in memory.
+
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {
     "int": "uint32",
@@ -156,6 +158,8 @@ def _number(value: float, *, single: bool) -> float | str:
 
 
 def _array(data: bytes, kind: str) -> list[Any]:
+    if len(data) > ARRAY_BYTES:
+        raise Refusal(Reason.TOO_BIG, f"its {kind} is over {ARRAY_BYTES:,} bytes")
     if kind == "StringArray":
         return list(map(text, data.removesuffix(b"\0").split(b"\0"))) if data else []
     if kind == "BooleanArray":
