@@ -14,7 +14,15 @@ import re2
 from relay import limits
 from relay.errors import RelayError
 from relay.product import encode_name
-from relay.subscriptions.patterns import Pattern, Patterns, example, split_patterns
+from relay.subscriptions.patterns import (
+    Pattern,
+    Patterns,
+    Reach,
+    covers,
+    example,
+    parse_patterns,
+    split_patterns,
+)
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.typed import read_typed
 from relay.words import parse_duration, parse_size
@@ -199,3 +207,17 @@ def _check_options_apply(lines: list[tuple[Pattern, Terms]], places: list[str]) 
                     f"{places[index]}The options for '{pattern}' never apply, because a later line decides "
                     "about the same groups. Move this line down, or put all their options on one line."
                 )
+
+
+@lru_cache(256)
+def conceal_filters(text: str, readable: Reach, shared: Reach) -> str:
+    """A subscription for a peer that may read only `shared`. A filter can name products of other groups."""
+    return "\n".join(_concealed(line, readable, shared) for line in _split_lines(text, None))
+
+
+def _concealed(line: _Line, readable: Reach, shared: Reach) -> str:
+    others = ["".join(option) for option in line.options if not option[0].lower().endswith("name")]
+    if len(others) == len(line.options) or covers(shared, (parse_patterns(line.patterns), *readable)):
+        return line.text
+    # This one takes every name, and still tells the peer that the groups are not carried in full.
+    return " ".join([line.patterns, "name=^", *others])

@@ -172,14 +172,13 @@ def test_mqtt(place, sandbox):
 
 
 def test_a_mistake_is_told_with_the_path_of_its_file(place):
-    (rules := place.site.directory / "rules.conf").write_text("ANY\t.*\tFIEL\tx\n")
+    clean = (config := place.site.site.config_file).read_text()
+    config.write_text(f"lisen = 1\n{clean}")
     try:
-        with pytest.raises(
-            RelayError, match=r"rules\.conf:1: There is no action 'FIEL'. Did you mean FILE\?$"
-        ):
+        with pytest.raises(RelayError, match=r"udce9/site/relay\.toml:1: .* Did you mean listen\?$"):
             place.site.reload()
     finally:
-        rules.write_text(RULES)
+        config.write_text(clean)
 
 
 def test_a_colon_in_the_path_of_a_site_is_refused_where_it_would_split_path(tmp_path):

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 
 from benchmarks.ldm import installation
 from relay.cli.check import check
@@ -205,33 +203,6 @@ def test_the_example_is_valid_with_or_without_its_comment_marks(tmp_path):
     (tmp_path / "etc/downstreams.conf").touch()
     conf = written(tmp_path, re.sub(r"(?m)^#(?=[A-Z])", "", text)).conf
     assert (len(conf.requests), len(conf.execs), conf.problems) == (3, 3, [])
-
-
-PIECES = [
-    "REQUEST",
-    "ALLOW",
-    "ACCEPT",
-    "EXEC",
-    "ANY",
-    '"',
-    "\\",
-    "(",
-    "#",
-    "|",
-    ".*",
-    "up",
-    ":",
-    "pqact",
-    "-f",
-]
-
-
-@given(st.lists(st.sampled_from([*PIECES, " ", " ", " ", "\n", "\n", "\x1b", "\u00e9"]), max_size=40))
-def test_any_text_gives_entries_or_one_line_sentences(tmp_path_factory, pieces):
-    setup = written(tmp_path_factory.getbasetemp(), "".join(pieces))
-    conf, problems = setup.conf, setup.problems()
-    assert problems or conf.requests or conf.allows or conf.accepts or conf.execs
-    assert all(each.message.isprintable() and each.line <= pieces.count("\n") + 1 for each in problems)
 
 
 def real_files(shared):

@@ -29,7 +29,7 @@ def small_bundle():
 
 def large_bundle():
     chunks = chunk_hash(bytes(limits.CHUNK_BYTES)) + chunk_hash(b"!")
-    digest = large_digest(b"wx.grid", b"run", chunks)
+    digest = large_digest(b"wx.grid", b"run", chunks, limits.CHUNK_BYTES + 1)
     columns = Columns("wx.grid", [b"run"], [limits.CHUNK_BYTES + 1], [NOW], digest, chunks=chunks, scope="wx")
     return Network(ROOT_KEY, ROOT).seal(columns, b"", 1, 0, NOW)
 
