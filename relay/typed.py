@@ -34,6 +34,11 @@ def read_typed(path: str | PathLike[str], most: int, *, called: str = "", any_by
     return re.sub("(?m)^\ufeff+", "", text)
 
 
+def as_it_looks(text: str) -> str:
+    """Of rules, in which a no-break space from a web page would keep a pattern from ever matching."""
+    return text.replace("\xa0", " ")
+
+
 def look_alike_in(text: str) -> str | None:
     """Of text that was refused, a cause that cannot be seen by looking at it."""
     return next((cause for pattern, cause in _LOOK_ALIKES.items() if re.search(pattern, text)), None)

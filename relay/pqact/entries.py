@@ -10,7 +10,6 @@ from relay.errors import RelayError
 from relay.pqact.rules import Action
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 from relay.subscriptions.patterns import Patterns, parse_patterns
-from relay.typed import look_alike_in
 
 RULE_LENGTH = 8 * 1024  # LIMIT: of one rule, with the lines that continue it.
 
@@ -118,8 +117,6 @@ def _spaced_readings(entry: str) -> Iterator[Fields]:
 
 
 def _diagnosis(entry: str) -> RelayError:
-    if cause := look_alike_in(entry.encode(errors="replace").decode()):
-        return RelayError(f"This rule cannot be read. {cause}")
     if re.match(rf"(?:{_ACTION})\b", entry, re.IGNORECASE):
         return RelayError(
             "This action belongs to no rule. Indent it, and remove any empty line or # that parts it from "

@@ -5,7 +5,7 @@ from os import PathLike
 
 from relay import limits
 from relay.errors import RelayError
-from relay.typed import read_typed
+from relay.typed import as_it_looks, read_typed
 
 
 @dataclass(frozen=True, order=True)
@@ -30,4 +30,4 @@ def raise_errors(problems: list[Problem]) -> None:
 
 def read_text(path: str | PathLike[str]) -> str:
     """Bytes that are not UTF-8 are kept, and mean themselves in patterns and paths."""
-    return read_typed(path, limits.RULE_FILE_BYTES, any_bytes=True)
+    return as_it_looks(read_typed(path, limits.RULE_FILE_BYTES, any_bytes=True))

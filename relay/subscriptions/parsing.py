@@ -24,7 +24,7 @@ from relay.subscriptions.patterns import (
     split_patterns,
 )
 from relay.subscriptions.subscription import Subscription, Terms
-from relay.typed import read_typed
+from relay.typed import as_it_looks, read_typed
 from relay.words import parse_duration, parse_size
 
 SUBSCRIPTION_FILTERS = 1_000  # LIMIT
@@ -56,7 +56,7 @@ def load_subscription(argument: str, directory: Path = Path()) -> Subscription:
     if is_file(argument, directory):
         source = str(directory / os.path.expanduser(argument))
         text = read_typed(source, 16 * limits.SUBSCRIPTION_BYTES, called=f"the subscription file {source}")
-    subscription = parse_subscription(text, source)
+    subscription = parse_subscription(as_it_looks(text), source)
     if example((subscription.groups,)) is None:
         raise RelayError(
             f"{source or repr(argument)} selects nothing. A group is wanted only if the last pattern that "

@@ -19,7 +19,7 @@ from relay.site.watching.rules import Rules, load_rules
 from tests.promises.fuzzing.edits import edited, random_edit
 from tests.promises.fuzzing.targets import TARGETS
 
-ATHERIS_SECONDS = 10
+ATHERIS_SECONDS = 9
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -37,7 +37,7 @@ def config(path):
 
 def _described(subscription):
     terms = filter(None, map(subscription.terms, ("wx.warn.tor", "wx.text.afd", "wx.model.gfs")))
-    names = b"TOR 1", b"AFDOUN", b"AFDOUN.tmp"
+    names = b"TOR 1", b"AFD OUN", b"AFD OUN.tmp"
     options = [
         (each.urgent, each.max_age, each.on_demand_above, *map(each.takes_name, names)) for each in terms
     ]
@@ -129,7 +129,7 @@ hosts = ["*.cache.test:8443"]
         """# What we take
 wx.*, !wx.radar.[k-p]*
 wx.warn.* urgent max-age=1h
-wx.text.* name="^AFD" not-name='\\.tmp$'  # Discussions
+wx.text.* name="^AFD OUN" not-name='\\.tmp$'  # Discussions
 wx.model.* on-demand>10MB
 """,
         subscription,
@@ -174,7 +174,7 @@ ANY\t^_ELSE_$\tPIPE\t-strip\tsh -c "cat >&"
     ),
     "sorting table": Format(
         "site.groups",
-        '# Ours\nEXP campus.\\1 "^tower(.*)$"\nNEXRAD3 - .*\n',
+        '# Ours\nEXP campus.\\1 "^tower (.*)$"\nNEXRAD3 - .*\n',
         lambda path: load_table(path)[:2],
         ("EXP", "campus", "NEXRAD3"),
     ),
