@@ -134,7 +134,9 @@ def fetch(
     query = query_for(id, group, name, at)
     product = _fetch_at(Site.existing(site), query) if invitation is None else _fetch_with(invitation, query)
     if not product:
-        raise RelayError("No site within reach holds that product, or this member may not read its group.")
+        raise RelayError(
+            "No site within reach holds that product, or this member may not read its group. Peers with narrower rights are asked only if the group is given."
+        )
     return product
 
 
@@ -152,11 +154,15 @@ def _fetch_at(site: Site, query: Query) -> Product | None:
     from relay.local import control
 
     log = whole_log(site.directory)
-    if query.id and (held := log.product(query.id)) and not held.on_demand:
-        return held
-    if not (answer := control.ask(site, control.Fetch(*query[:4]), timeout=None)):
-        raise RelayError("Fetching needs the site's daemon. Start relayd.")
-    return log.product(answer.result) if answer.result else None
+    found = log.search(query, log.positions_of(query.id)) if query.id else None
+    # Any publisher can claim an id, so without the group or the content to prove it, peers are asked too.
+    if not (found and found.held and (query.group or log.gives_its_id(found))):
+        if answer := control.ask(site, control.Fetch(*query[:4]), timeout=None):
+            fetched = Query(answer.result, query.group)
+            found = log.search(fetched, log.positions_of(fetched.id)) if answer.result else None
+        elif not (found and found.held):
+            raise RelayError("Fetching needs the site's daemon. Start relayd.")
+    return next(log.products(found.record, found.entry, [found.place])) if found else None
 
 
 def _fetch_with(invitation: Location, query: Query) -> Product | None:

@@ -45,3 +45,7 @@ class Refusal(RelayError):
         super().__init__(f"{detail} ({reason})")
         self.reason = reason
         self.detail = detail
+
+
+class Excusable(Refusal):
+    """The fault may be another member's, passed on in good faith. The link that brought it goes on."""

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from relay import limits
 from relay.codec.records import Count, Group, Id, Name, Record, Time, unpack
-from relay.errors import Reason, Refusal
+from relay.errors import Excusable, Reason, Refusal
 from relay.product import ID_BYTES, Attributes, Buffer, chunk_hash, content_digest, large_digest
 
 SIGNATURE_BYTES = 64
@@ -163,7 +163,17 @@ class Bundle:
         if not self.large and len(self.seal) + sum(self.columns.sizes) > 1.25 * limits.BUNDLE_BYTES:
             raise Refusal(Reason.OVER_LIMIT, f"a bundle in {self.group} is too big")
         if len(self.bodies) != self._offsets[-1] or not self._hashes_match():
-            raise Refusal(Reason.TAMPERED, f"the content of a bundle in {self.group} does not match its seal")
+            # An origin can seal digests that belie its one hash. A relay that checked only one cannot know.
+            kind = Excusable if self.header.whole else Refusal
+            raise kind(Reason.TAMPERED, f"the content of a bundle in {self.group} does not match its seal")
+
+    def gives_its_id(self, index: int) -> bool:
+        """Whether a product that is here has the id that its content gives. A publisher can claim any."""
+        if self.large:
+            return self.id(index) == self.columns.digests
+        return self.id(index) == content_digest(
+            self.group.encode(), self.columns.names[index], self.body(index)
+        )
 
     def _hashes_match(self) -> bool:
         columns, group = self.columns, self.group.encode()

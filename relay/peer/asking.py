@@ -3,14 +3,16 @@
 from collections import deque
 
 from relay import limits
-from relay.errors import Reason, Refusal
+from relay.errors import Reason
 from relay.peer.context import Context
 from relay.peer.messages import Cancel, Want
 from relay.peer.routing import Routing
-from relay.peer.source import Source
+from relay.peer.source import BARREN_WAIT, Source
 from relay.queue.entries import StreamKey
 from relay.ranges import Ranges
 from relay.subscriptions.subscription import Terms
+
+OPEN_RANGES = 2 * limits.STREAMS  # LIMIT: of numbers that one peer has offered and not yet sent.
 
 _REMEMBERED_OFFERS = 32
 
@@ -24,6 +26,7 @@ class Asking:
         self._clock = context.clock
         self._routing = routing
         self._key = key
+        self._is_urgent = terms.urgent
         self._patience = limits.URGENT_PATIENCE if terms.urgent else limits.PATIENCE
         self._asked_at: dict[Source, float] = {}
         self._offered_at: deque[tuple[int, float]] = deque()  # When the numbers below each end were offered.
@@ -35,17 +38,30 @@ class Asking:
         return numbers
 
     def note_offer(self, source: Source, numbers: Ranges) -> None:
-        if source not in self.offers:
-            if len(source.offered) >= limits.STREAMS:
-                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {limits.STREAMS} streams at once")
-            self.offers[source] = Ranges()
-            source.offered[self._key] = None
-        self.offers[source] |= numbers
-        del self.offers[source].bounds[4 * limits.STREAM_RANGES :]
+        offer = self.offers.get(source, Ranges()) | numbers
+        del offer.bounds[4 * limits.STREAM_RANGES :]
+        self._set_offer(source, offer)
+        for other in self.asked if self._context.doubts else ():
+            if other.doubted_at > source.doubted_at:
+                self.unask(other, numbers)
         if not self._offered_at or numbers.end > self._offered_at[-1][0]:
             if len(self._offered_at) == _REMEMBERED_OFFERS:
                 self._offered_at.pop()
             self._offered_at.append((numbers.end, self._clock.now))
+
+    def _set_offer(self, source: Source, offer: Ranges) -> None:
+        source.offered_ranges += len(offer) - len(self.offers.get(source, ()))
+        if offer:
+            self.offers[source], source.offered[self._key] = offer, None
+        elif source in self.offers:
+            del self.offers[source], source.offered[self._key]
+
+    def _left_to(self, source: Source, numbers: Ranges) -> Ranges:
+        """The numbers, less those that a more reliable link offers."""
+        for other, offer in self.offers.items() if self._context.doubts else ():
+            if other.doubted_at < source.doubted_at and not other.is_stalled:
+                numbers = numbers - offer
+        return numbers
 
     def note_coming(self, source: Source, numbers: Ranges) -> None:
         """A link is about to push these. Stop it where another has been asked already."""
@@ -55,12 +71,12 @@ class Asking:
             if other is not source and (twice := numbers & asked):
                 source.link.send_numbers(Cancel, self._key, twice)
                 numbers = numbers - twice
-        if numbers:
+        if numbers := self._left_to(source, numbers & self.offers.get(source, Ranges())):
             self._count_on(source, numbers)
 
     def withdraw(self, source: Source, numbers: Ranges) -> None:
         if source in self.offers:
-            self.offers[source] -= numbers
+            self._set_offer(source, self.offers[source] - numbers)
         self.unask(source, numbers)
 
     def unask(self, source: Source, numbers: Ranges) -> None:
@@ -70,9 +86,7 @@ class Asking:
     def trim(self, expected: Ranges, needed: Ranges) -> None:
         """Forget the offers and requests that no longer matter."""
         for source, offer in list(self.offers.items()):
-            self.offers[source] = offer & expected
-            if not self.offers[source]:
-                del self.offers[source], source.offered[self._key]
+            self._set_offer(source, offer & expected)
         for source, asked in list(self.asked.items()):
             self.asked[source] = asked & needed
             if not self.asked[source]:
@@ -96,7 +110,7 @@ class Asking:
             unasked -= asked
         delay = limits.SLOW_SUPPLIER
         for source in sorted(self.offers, key=self._rank) if unasked else ():
-            if numbers := unasked & self.offers[source]:
+            if numbers := self._left_to(source, unasked & self.offers[source]):
                 live = live_from is not None and numbers.end > live_from
                 if live and (wait := self._push_wait(source, numbers.start)) > 0:
                     delay = min(delay, wait)
@@ -158,16 +172,38 @@ class Asking:
         if source.withholds or idle > 10 * limits.PROMISE_WAIT:
             detail = f"{source.link.label} offered products in {self._key[1]} and does not send them"
             self._context.report(Reason.BROKEN_PROMISE, detail, 1)
+            source.doubt()
             self.withdraw(source, self._release(source))
             return
         for rival in sorted(self.offers, key=self._rank):
-            if rival is source or rival.is_stalled or asked.start not in self.offers[rival]:
+            if rival is source or rival.is_stalled or not (theirs := asked & self.offers[rival]):
                 continue
-            stuck = idle > limits.SLOW_SUPPLIER
-            if source.is_stalled or (not rival.is_busy and (stuck or rival.may_beat(source.measure_rate()))):
-                source.link.send_numbers(Cancel, self._key, self._release(source))
-                self._want(rival, asked & self.offers[rival], promote=True)
+            is_neglected = not source.is_stalled and self._is_neglected(source, rival, idle)
+            may_lead = theirs.start == asked.start or idle > limits.SLOW_SUPPLIER
+            if is_neglected or (may_lead and _is_slower(source, rival, idle)):
+                if is_neglected or (source.barren_for > limits.SLOW_SUPPLIER and not source.is_stalled):
+                    source.doubt()
+                # What the rival lacks stays asked for, or a promise could be put off for ever.
+                source.link.send_numbers(Cancel, self._key, theirs)
+                self.unask(source, theirs)
+                if not asked:
+                    self._release(source)
+                self._want(rival, theirs, promote=True)
                 return
         if min(idle, now - self._reminded_at) > limits.REMINDER_WAIT:
             self._reminded_at = now  # A Cancel may have crossed its promise to push them.
             source.link.send_numbers(Want, self._key, asked)
+
+    def _is_neglected(self, source: Source, rival: Source, idle: float) -> bool:
+        """Whether to turn to a rival however busy that is. With a long backlog, honest links leave streams idle."""
+        if idle <= limits.SLOW_SUPPLIER:
+            return False
+        is_barren = source.barren_for > BARREN_WAIT and rival.barren_for < limits.SLOW_SUPPLIER
+        is_overdue = idle > limits.PROMISE_WAIT and rival.doubted_at <= source.doubted_at
+        return self._is_urgent or is_barren or is_overdue
+
+
+def _is_slower(source: Source, rival: Source, idle: float) -> bool:
+    if source.is_stalled:
+        return True
+    return not rival.is_busy and (idle > limits.SLOW_SUPPLIER or rival.may_beat(source.measure_rate()))

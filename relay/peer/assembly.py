@@ -12,7 +12,7 @@ from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.messages import bounds_of, read_ranges
-from relay.peer.source import Source
+from relay.peer.source import BARREN_WAIT, Source
 from relay.product import Buffer
 from relay.ranges import Ranges
 
@@ -34,6 +34,8 @@ class Assembly:
         self.claims: dict[Callable[[], None], None] = {}
         """To be called when it is whole, or a holder has failed. Without any, it is only read ahead."""
         self.progress_at = now
+        self.patience = BARREN_WAIT
+        """How long a chunk may be awaited. It doubles, or slow links would be sent everything many times."""
 
     @property
     def is_whole(self) -> bool:
@@ -103,6 +105,8 @@ class Assembler:
             if not assembly.unasked:
                 continue
             able = [source for source in assembly.holders if not source.is_stalled] or assembly.holders
+            if any(not each.is_doubted and assembly.holders[each] == assembly.all for each in able):
+                able = [each for each in able if not each.is_doubted]
             for source in able:
                 # Asking only once half the last batch is in saves messages, and still keeps the link full.
                 if 2 * (load := source.chunk_load[group]) <= source.chunk_depth:
@@ -134,19 +138,20 @@ class Assembler:
                 assembly.unasked.add(number, number + 1)
 
     def on_holding(self, source: Source, message: messages.Holding) -> None:
-        if assembly := self.assemblies.get(message.digest):
+        assembly = self.assemblies.get(message.digest)
+        if assembly and source.link.peer.may_read(assembly.columns.group):
             self.add_holder(assembly, source, read_ranges(message.numbers))
 
     def on_chunk(self, source: Source, message: messages.Chunk, chunk: Buffer) -> None:
         assembly, number = self.assemblies.get(message.digest), message.number
-        if not assembly or number not in assembly.all:
+        if not assembly or number not in assembly.all or not _is_party_to(source, assembly):
             return
         if number not in assembly.held:
             assembly.columns.check_chunk(number, chunk)
             self._context.sink.put_chunk(assembly.columns, number, chunk)
             assembly.held.add(number, number + 1)
             assembly.unasked.remove(number, number + 1)
-            assembly.progress_at = self._clock.now
+            assembly.progress_at = source.useful_at = self._clock.now
             holders = [holder.link for holder, numbers in assembly.holders.items() if number in numbers]
             for link in assembly.watchers:
                 if link not in holders:
@@ -161,7 +166,7 @@ class Assembler:
             self._tell_claims(assembly)
 
     def on_no_chunks(self, source: Source, message: messages.NoChunks) -> None:
-        if assembly := self.assemblies.get(message.digest):
+        if (assembly := self.assemblies.get(message.digest)) and _is_party_to(source, assembly):
             self._drop_holder(assembly, source)
             self._tell_claims(assembly)
 
@@ -178,21 +183,39 @@ class Assembler:
             self._discard(assembly)
 
     def review(self, source: Source) -> None:
-        """Turn to other holders if this one has stalled, or has broken its promise."""
-        withholds = source.withholds
-        if not (withholds or source.is_stalled):
-            return
-        for digest in dict.fromkeys(digest for digest, _ in source.chunks_asked):
+        """Turn to other holders if this one has stalled, is slow, or has broken its promise."""
+        withholds, oldest = source.withholds, dict[bytes, float]()
+        for (digest, _), asked_at in source.chunks_asked.items():
+            oldest.setdefault(digest, asked_at)
+        for digest, asked_at in oldest.items():
             if not (assembly := self.assemblies.get(digest)):
                 continue
-            if withholds:
+            if withholds or source.barren_for > 10 * limits.PROMISE_WAIT:
                 self._context.report(
                     Reason.BROKEN_PROMISE, f"{source.link.label} does not send its chunks", 1
                 )
+                source.doubt()
                 self.on_no_chunks(source, messages.NoChunks(digest))
+            elif not source.is_stalled:
+                self._relieve(source, assembly, self._clock.now - asked_at)
             elif any(not holder.is_stalled for holder in assembly.holders):
                 self._take_back(source, assembly)
                 self._ask(assembly.columns.group)
+
+    def _relieve(self, source: Source, assembly: Assembly, waited: float) -> None:
+        if waited < assembly.patience:
+            return
+        is_barren = source.barren_for > BARREN_WAIT
+        asked = [number for digest, number in source.chunks_asked if digest == assembly.digest]
+        for rival, held in assembly.holders.items():
+            is_able = rival is not source and not rival.is_stalled and all(each in held for each in asked)
+            if is_able and (is_barren or not rival.is_busy or waited > 6 * assembly.patience):
+                if is_barren:
+                    source.doubt()
+                assembly.patience *= 2
+                self._take_back(source, assembly)
+                self._request(rival, assembly, [each for each in asked if each not in assembly.held])
+                return
 
     def lost(self, source: Source) -> None:
         for assembly in list(self.assemblies.values()):
@@ -206,3 +229,7 @@ class Assembler:
                 self._discard(assembly)
         if self.assemblies:
             self._alarm.set(limits.PROMISE_WAIT)
+
+
+def _is_party_to(source: Source, assembly: Assembly) -> bool:
+    return source in assembly.holders or source.link.peer.may_read(assembly.columns.group)

@@ -8,10 +8,10 @@ from random import Random
 
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Reason, Refusal
+from relay.errors import Excusable, Reason, Refusal
 from relay.peer.clock import Clock
 from relay.peer.link import Link
-from relay.queue.entries import Entry
+from relay.queue.entries import Entry, StreamKey
 from relay.queue.store import Sink
 from relay.reports import Report
 from relay.subscriptions.subscription import Subscription, Terms
@@ -54,6 +54,8 @@ class Context:
     names: dict[bytes, str] = field(default_factory=dict)
     """Sites' names, by stamp."""
     draining: bool = False
+    doubts: dict[bytes, float] = field(default_factory=dict)
+    """When a peer last failed to deliver, by its invitation, so that a new link or key does not clear it."""
 
     def terms(self, group: str) -> Terms | None:
         """How this node wants a group, if it does and may."""
@@ -64,14 +66,32 @@ class Context:
         """From a site's id or its stamp."""
         return self.names.get(site[:STAMP_BYTES]) or site.hex()
 
+    def knows(self, site: bytes) -> bool:
+        return site[:STAMP_BYTES] in self.names
+
+    def may_discuss(self, link: Link, key: StreamKey) -> bool:
+        """Even asking a peer for numbers tells it what there is. It may hear of what it published itself."""
+        peer, (origin, group) = link.peer, key
+        if peer.site == origin or peer.may_read(group):
+            return True
+        return peer.may_publish(group) and self.names.get(origin[:STAMP_BYTES], peer.name) == peer.name
+
     def rate_cap(self, link: Link) -> int:
         caps = self.settings.rate_caps
         return caps.get(link.peer.name.lower()) or caps.get(link.address, 0)
 
     def learn(self, member: Pass) -> None:
-        self.names.setdefault(member.stamp, member.name)
         if self.network.learn(member):
+            self.names.setdefault(member.stamp, member.name)
             self.sink.remember("pass", member.id, member.chain, promptly=True)
+
+    @contextmanager
+    def excusing(self) -> Iterator[None]:
+        """For one of several things that a peer passes on, so that the rest are still taken."""
+        try:
+            yield
+        except Excusable as refusal:
+            self.report(refusal.reason, refusal.detail, 1)
 
     @contextmanager
     def reporting_failure(self, then: Callable[[], None]) -> Iterator[None]:
@@ -84,16 +104,28 @@ class Context:
             then()
 
     def stamped(self, path: bytes) -> bytes:
-        """A path with this site on its end. A full one loses its oldest relay, never its origin."""
-        if len(path) >= STAMP_BYTES * limits.PATH_HOPS:
-            path = path[:STAMP_BYTES] + path[2 * STAMP_BYTES :]
-        return path + self.network.own.stamp
+        return _extended(path, self.network.own.stamp)
 
     def entry(self, bundle: Bundle, origin: Pass, path: bytes) -> Entry:
         """An entry for a bundle that has come by a path."""
         path = self.stamped(path)
         via = [origin.name, *map(self.name_of, split_path(path)[1:])]
         return Entry(bundle, self.network.id, origin.site, path, via)
+
+
+def honest_path(path: bytes, origin: Pass, link: Link) -> bytes:
+    """What lies between its ends cannot be checked. The ends can, so no peer can leave itself out."""
+    if len(path) % STAMP_BYTES:
+        raise Refusal(Reason.MALFORMED, "a path is not made of whole stamps")
+    path = path if path.startswith(origin.stamp) else origin.stamp
+    return path if path.endswith(link.peer.stamp) else _extended(path, link.peer.stamp)
+
+
+def _extended(path: bytes, stamp: bytes) -> bytes:
+    """A full path loses its oldest relay, never its origin."""
+    if len(path) >= STAMP_BYTES * limits.PATH_HOPS:
+        path = path[:STAMP_BYTES] + path[2 * STAMP_BYTES :]
+    return path + stamp
 
 
 def disk_refusal(error: OSError) -> Refusal:

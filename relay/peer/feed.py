@@ -11,6 +11,7 @@ from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.flows import AnswerFlow, ChunkFlow, StreamFlow
 from relay.peer.link import Link
+from relay.peer.marks import Marks
 from relay.peer.messages import Frame, Have, Offer, Push, bounds_of, read_ranges
 from relay.peer.outbox import Outbox, Priority
 from relay.peer.routes import Routes
@@ -37,6 +38,7 @@ class Feed:
         self._witness = witness
         self._clock = context.clock
         self.routes = Routes()
+        self.marks = Marks(context.network.key)
         self._openings = 0
         self._streams: dict[StreamKey, StreamFlow] = {}
         self._chunks: dict[str, ChunkFlow] = {}
@@ -125,12 +127,13 @@ class Feed:
 
     def introduce(self, bundle: Bundle) -> bool:
         """See that the peer can check a seal. Say whether it is still worth checking."""
-        origin = self._context.network.passes.get(bundle.header.pass_id)
-        if not origin or self._context.network.is_revoked(origin):
+        network = self._context.network
+        origin = network.passes.get(bundle.header.pass_id)
+        if not origin or (network.is_revoked(origin) and bundle.header.sealed >= network.cut_off(origin)):
             return False
         if origin.id not in self._introduced:
             self._introduced.add(origin.id)
-            self.link.send(messages.Introduce(self._context.network.freshest(origin).chain))
+            self.link.send(messages.Introduce(network.freshest(origin).chain))
         return True
 
     def is_behind(self, key: StreamKey) -> bool:
@@ -223,8 +226,10 @@ class Feed:
         self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
         last = max(0, len(offers) - 1) // _OFFERS_PER_MESSAGE * _OFFERS_PER_MESSAGE
         for start in range(0, last, _OFFERS_PER_MESSAGE):
-            self.link.send(Have(offers[start : start + _OFFERS_PER_MESSAGE]))
+            self.link.send(Have(offers[start : start + _OFFERS_PER_MESSAGE]), _OFFERS_PER_MESSAGE)
         if offers or mark:
-            self.link.send(Have(offers[last:], mark, opening))
+            self.link.send(
+                Have(offers[last:], mark and self.marks.hide(mark), opening), 1 + len(offers) - last
+            )
         if mark:
             self._marked, self._marked_at = mark, self._clock.now

@@ -7,20 +7,23 @@ from typing import Protocol
 
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Reason
-from relay.peer.asking import Asking
+from relay.errors import Reason, Refusal
+from relay.peer.asking import OPEN_RANGES, Asking
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
+from relay.peer.gaps import Gaps
 from relay.peer.pace import Pace
 from relay.peer.parcel import Parcel
 from relay.peer.routing import Routing
-from relay.peer.source import Source
+from relay.peer.source import BARREN_WAIT, Source
 from relay.queue.entries import StreamKey
-from relay.queue.streams import Stream, count_products
+from relay.queue.streams import Stream
 from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.subscription import Terms
-from relay.words import counted, format_time
+
+ORDER_WAIT = 2 * limits.PROMISE_WAIT  # LIMIT: how long one peer's promise may hold up another's products.
+PEER_WAITING_BYTES = 4 * limits.WAITING_BYTES  # LIMIT
 
 _RECHECK = 0.05
 
@@ -59,7 +62,9 @@ class Inflow:
         self._waiting: list[Parcel] = []
         self._weight = 0
         self._paused = False
+        self._gaps = Gaps(host.context, key)
         self._orphaned_at: float | None = None
+        self._blocked_at: float | None = None
         self._alarm = Alarm(host.context.clock, self.review)
 
     @property
@@ -70,9 +75,10 @@ class Inflow:
     def is_arriving(self) -> bool:
         return bool(self.asking.asked) or any(parcel.assembly for parcel in self._waiting)
 
-    def involves(self, source: Source) -> bool:
-        """Whether anything outstanding was offered by a link, or by none."""
-        return bool(self.expected) and (source in self.asking.offers or self._orphaned_at is not None)
+    def unsettled_span(self, source: Source) -> tuple[int, int] | None:
+        """All that a link has spoken of, if any of that is outstanding. What others claim is not its affair."""
+        span = self._gaps.told.get(source.link.site)
+        return span if span and self.expected.overlaps(*span) else None
 
     @property
     def _stream(self) -> Stream:
@@ -93,7 +99,10 @@ class Inflow:
 
     def offer(self, source: Source, numbers: Ranges, *, coming: bool = False) -> None:
         if numbers := numbers - self._stream.seen:
+            if source.offered_ranges > OPEN_RANGES:
+                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {OPEN_RANGES} ranges at once")
             self.expected |= numbers
+            self._gaps.note(source, min(numbers.start, self._stream.next or numbers.start), numbers.end)
             self.asking.note_offer(source, numbers)
             if coming:
                 self.asking.note_coming(source, numbers - self.in_hand)
@@ -108,7 +117,7 @@ class Inflow:
         if numbers := numbers - self.expected:
             self.expected |= numbers
             for source in sources:
-                if source.link.supplies(self.key):
+                if source.link.supplies(self.key) and source.offered_ranges < OPEN_RANGES // 4:
                     self.asking.note_offer(source, numbers)
 
     def awaits(self, bundle: Bundle) -> bool:
@@ -118,7 +127,7 @@ class Inflow:
     def passed(self, bundle: Bundle, source: Source | None) -> None:
         """The awaited bundle went straight in. While its link has more to send, one review serves many."""
         self.expected.remove(bundle.start, bundle.end)
-        self.asking.progress_at = self._context.clock.now
+        self.asking.progress_at, self._blocked_at = self._context.clock.now, None
         if source and self.expected and self.expected.start in self.asking.asked.get(source, ()):
             self._alarm.set(_RECHECK)
         else:
@@ -131,6 +140,9 @@ class Inflow:
         if missing := _numbers_of(parcel, parcel.missing()):
             self._look_for(missing, self._host.suppliers)
         if source:
+            if source.waiting_bytes > PEER_WAITING_BYTES:
+                raise Refusal(Reason.OVER_LIMIT, "it has sent too much that cannot be stored yet")
+            self._gaps.note(source, bundle.start, bundle.end)
             self.offer(source, span - missing)
             self.asking.withdraw(source, missing)
             if self._host.waiting_bytes > limits.WAITING_BYTES and self.expected.overlaps(
@@ -148,7 +160,7 @@ class Inflow:
             parcel.bundle = bundle.merged(twin.bundle)
             missing = _numbers_of(parcel, parcel.missing())
         self._waiting.insert(self._place_of(bundle), parcel)
-        self._weigh(parcel.weight)
+        self._weigh(parcel, parcel.weight)
         self.in_hand |= span - missing
         if source and self._weight > limits.STREAM_WAITING_BYTES and len(self._waiting) > 1:
             self._pause(source)
@@ -167,13 +179,15 @@ class Inflow:
             return Ranges.span(self._waiting[0].bundle.start if self._waiting else 0, ENDLESS)
         return Ranges.span(0, self._waiting[-1].bundle.end if self._waiting else self.expected.start + 1)
 
-    def _weigh(self, change: int) -> None:
+    def _weigh(self, parcel: Parcel, change: int) -> None:
+        if parcel.source:
+            parcel.source.waiting_bytes += change
         self._weight += change
         self._host.waiting_bytes += change
 
     def _remove(self, parcel: Parcel) -> None:
         self._waiting.remove(parcel)
-        self._weigh(-parcel.weight)
+        self._weigh(parcel, -parcel.weight)
         self.in_hand.remove(parcel.bundle.start, parcel.bundle.end)
         self._release(parcel)
 
@@ -251,18 +265,42 @@ class Inflow:
         for parcel in list(self._waiting):
             bundle, following = parcel.bundle, self._stream.next
             in_order = bundle.end > following and not self._terms.newest_first
-            if needed.overlaps(following if in_order else bundle.first, bundle.end) or not self._is_whole(
-                parcel
-            ):
+            span = following if in_order else bundle.first, bundle.end
+            if needed.overlaps(*span) and in_order and self._has_waited_enough(parcel, needed.within(*span)):
+                needed.remove(*span)
+            if needed.overlaps(*span) or not self._is_whole(parcel):
                 if in_order:
                     return
                 continue
             self._host.commit(parcel)
             self._remove(parcel)
             self.expected.remove(bundle.start, bundle.end)
-            self.asking.progress_at = self._context.clock.now
+            self.asking.progress_at, self._blocked_at = self._context.clock.now, None
             if bundle.large and len(self._waiting) >= limits.STREAM_ASSEMBLIES:
                 self._alarm.set(0)
+
+    def _has_waited_enough(self, parcel: Parcel, hole: Ranges) -> bool:
+        """A peer can hold up a stream by offering earlier numbers that it never sends. They may come late."""
+        now, offers = self._context.clock.now, self.asking.offers
+        if self._blocked_at is None or self._context.sink.congested:
+            self._blocked_at = now
+        holders = [source for source, offer in offers.items() if offer & hole]
+        others = [source for source in offers if source not in holders]
+        if (
+            not holders
+            or (parcel.source and not others)
+            or (parcel.bundle.large and not self._is_whole(parcel))
+        ):
+            return False
+        barren_at = max(self._blocked_at, *(source.useful_at for source in holders)) + BARREN_WAIT
+        longest = limits.SLOW_SUPPLIER if self._terms.urgent else ORDER_WAIT
+        if (left := min(barren_at, self._blocked_at + longest) + self._terms.every - now) > 0:
+            self._alarm.set(left)
+            return False
+        for source in holders:
+            detail = f"{source.link.label} holds up {self.key[1]}, which goes on without what it offered"
+            self._context.report(Reason.BROKEN_PROMISE, detail, 1)
+        return True
 
     def _is_whole(self, parcel: Parcel) -> bool:
         if parcel.assembly:
@@ -281,8 +319,9 @@ class Inflow:
         if (left := max(self._orphaned_at + self._hole_wait(self._orphaned_at), patience) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
-        if count := count_products(orphans - self._stream.missed):
-            self._report_gap(orphans, count)
+        winner = self._host.routing.winner(self.key)
+        witnesses = [each for each in self._host.suppliers if each is winner or each.link.site == self.key[0]]
+        self._gaps.report(orphans, self._waiting, witnesses)
         self._orphaned_at = None
         self.expected -= orphans
 
@@ -293,20 +332,6 @@ class Inflow:
         if since < host.relinked_at + limits.RELINK_WAIT:
             return limits.RELINK_WAIT  # A better source may be a moment behind.
         return limits.HOLE_WAIT if any(source.link.supplies(self.key) for source in host.suppliers) else 0
-
-    def _report_gap(self, numbers: Ranges, count: int) -> None:
-        context, (origin, group) = self._context, self.key
-        stream = context.sink.stream(self.key)
-        stream.give_up(numbers, context.clock.wall)
-        context.sink.save(stream)
-        following = (
-            parcel.bundle.columns.created[-1] for parcel in self._waiting if parcel.bundle.end >= numbers.end
-        )
-        until = format_time(next(following, context.clock.wall))
-        span = f"between {format_time(stream.created)} and {until}" if stream.created else f"before {until}"
-        name = context.name_of(origin)
-        detail = f"no peer holds {counted(count, 'product')} that {name} published to {group} {span}"
-        context.report(Reason.GAP, detail, count)
 
 
 def _numbers_of(parcel: Parcel, indexes: Collection[int]) -> Ranges:

@@ -56,6 +56,7 @@ class Link:
         self._clock = clock
         self._granted = 0
         self._control: list[Frame] = []
+        self._control_weight = 0
         self._parts: list[list[Buffer]] = [[] for _ in range(CHANNELS)]
         self._part_bytes = [0] * CHANNELS
 
@@ -74,7 +75,7 @@ class Link:
 
     @property
     def is_backed_up(self) -> bool:
-        return len(self._control) > limits.UNSENT_FRAMES
+        return self._control_weight > limits.UNSENT_FRAMES
 
     @property
     def frame_limit(self) -> int:
@@ -98,20 +99,21 @@ class Link:
         terms = self.terms(key[1])
         return self.peer.site == key[0] or bool(terms and terms.unfiltered)
 
-    def send(self, message: Message) -> None:
-        """Control messages go ahead of all data, and need no credit."""
+    def send(self, message: Message, weight: int = 1) -> None:
+        """Control messages go ahead of all data, and need no credit. A long one weighs as several."""
         if self.state is not State.CLOSED:
             self._control.append(Frame(message))
+            self._control_weight += weight
             if type(message) is Subscribe:
                 self.notes = []  # They were about the last one.
             self.wake()
 
     def send_numbers(self, kind: type[AboutNumbers], key: StreamKey, numbers: Ranges) -> None:
         for bounds in bounds_of(numbers):
-            self.send(kind(*key, bounds))
+            self.send(kind(*key, bounds), 1 + len(bounds) // 8)
 
     def take_control(self) -> list[Frame]:
-        frames, self._control = self._control, []
+        frames, self._control, self._control_weight = self._control, [], 0
         return frames
 
     def admit(self, frame: Frame) -> Frame | None:
@@ -119,6 +121,8 @@ class Link:
         message = frame.message
         if type(message) not in EXPECTED[self.state]:
             raise Refusal(Reason.MALFORMED, f"it sent {type(message).__name__} out of turn")
+        if self.is_backed_up:
+            raise Refusal(Reason.OVER_LIMIT, "it does not read what it is sent")
         self.heard_at = self._clock.now
         if not isinstance(message, Part | Push | Chunk) or (type(message) is Push and message.early):
             return frame

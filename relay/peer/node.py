@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from relay import limits
-from relay.errors import Reason, Refusal, RelayError
+from relay.errors import Excusable, Reason, Refusal, RelayError
 from relay.peer import messages
 from relay.peer.balancing import Balancer
 from relay.peer.context import Context, Settings, disk_refusal
@@ -37,7 +37,9 @@ class Node:
         release = partial(self.close, refusal=Refusal(Reason.LEAVING, "the link is no longer needed"))
         self.dialler = Dialler(context, is_site=is_site, request=request, release=release)
         self.directory = self.dialler.directory
-        self.standing = Standing(context, self.sender, self.directory, self.close)
+        if self.sender:
+            self.directory.on_newcomer = self.sender.note_newcomer
+        self.standing = Standing(context, self.sender, self.receiver, self.directory, self.close)
         self.pool = Pool(context, self.dialler, self._is_caught_up)
         self.balancer = Balancer(context, self.pool, self.dialler, self.close)
         self._stopped = False
@@ -72,7 +74,8 @@ class Node:
         }
         for chain in context.sink.recall("pass").values():
             member = context.network.read(tuple(chain))
-            context.network.learn(member)
+            with context.excusing():
+                context.network.learn(member)
             context.names[member.stamp] = member.name
         context.names[context.network.own.stamp] = context.network.own.name
 
@@ -104,7 +107,10 @@ class Node:
             if whole := link.admit(frame):
                 self._dispatch(link, whole)
         except Refusal as refusal:
-            self.close(link, refusal)
+            if isinstance(refusal, Excusable) and link.is_open:
+                self.context.report(refusal.reason, f"from {link.label}: {refusal.detail}", 1)
+            else:
+                self.close(link, refusal)
         except OSError as error:
             self.close(link, disk_refusal(error))
 

@@ -1,6 +1,8 @@
 """Who is in the network: each site floods a signed statement of where it is and what it carries."""
 
+import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
@@ -11,7 +13,7 @@ from msgspec import Meta
 from relay import limits
 from relay.codec.bundle import Number
 from relay.codec.records import Record, SiteId, pack, unpack
-from relay.errors import Reason, Refusal, RelayError
+from relay.errors import Excusable, Reason, Refusal, RelayError
 from relay.peer import messages
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
@@ -19,10 +21,14 @@ from relay.peer.link import Link
 from relay.peer.messages import Heard
 from relay.subscriptions.patterns import Reach, parse_patterns
 from relay.trust.keys import STAMP_BYTES, Purpose, is_signed, message_of
-from relay.trust.passes import Chain, Pass, read_pass
+from relay.trust.passes import CACHED_PASS_BYTES, Chain, Pass, read_pass
+from relay.trust.shares import Shares, weight_of
 from relay.words import parse_address
 
 TROUBLES = 3
+REFUTATION_MEMORY = (
+    10 * limits.MINUTE
+)  # LIMIT: how long a site that was wrongly called lost is not taken for it.
 
 _LOSSES = 8
 _NEIGHBOURS = 8
@@ -57,7 +63,7 @@ class Presence(Record):
     chain: Chain
     serial: Number
     addresses: Annotated[list[str], Meta(max_length=limits.ADDRESSES)]
-    carries: str
+    carries: Annotated[str, Meta(max_length=limits.PRESENCE_BYTES // 4)]
     """The groups that it takes unfiltered, as far as its pass lets it read."""
     load: Annotated[float, Meta(ge=0, le=1)]
     leaving: bool
@@ -75,8 +81,11 @@ class Member:
     seniority: Seniority
 
 
-@lru_cache(limits.MEMBERS)
 def read_member(signed: bytes) -> Member:
+    return (_cached_member if len(signed) <= CACHED_PASS_BYTES else _read_member)(signed)
+
+
+def _read_member(signed: bytes) -> Member:
     presence = unpack(message_of(signed), Presence)
     member = read_pass(presence.chain)
     if not is_signed(signed, member.key, Purpose.PRESENCE, member.network):
@@ -90,8 +99,12 @@ def read_member(signed: bytes) -> Member:
     return Member(member, presence, signed, carried, seniority_of(member))
 
 
+_cached_member = lru_cache(limits.MEMBERS)(_read_member)
+
+
 def seniority_of(member: Pass) -> Seniority:
-    return member.grants[-1].issued if len(member.grants) > 1 else 0.0, member.site
+    """A member dates its own grant and those that it gives, so only the latest invitation is believed."""
+    return max((grant.issued for grant in member.grants[1::2]), default=0.0), member.site
 
 
 class Directory:
@@ -101,6 +114,9 @@ class Directory:
         self._clock = context.clock
         self._is_site = is_site
         self._on_change = on_change
+        self.on_newcomer: Callable[[Pass], None] = lambda _: None
+        self._room = Shares(limits.MEMBERS, "sites")
+        self._refuted_at: dict[bytes, float] = {}
         self.heard_at: dict[bytes, float] = {}
         self._flooded_at: dict[bytes, float] = {}
         self._held_back: dict[bytes, None] = {}
@@ -113,7 +129,8 @@ class Directory:
         self._announce_alarm = Alarm(self._clock, self.announce)
         self._flood_alarm = Alarm(self._clock, self._flood_held_back)
         for signed, heard in context.sink.recall("presence").values():
-            self._keep(read_member(signed), max(0.0, self._clock.wall - heard))
+            with suppress(Excusable):
+                self._keep(read_member(signed), max(0.0, self._clock.wall - heard))
         self.announce()
 
     @property
@@ -124,8 +141,11 @@ class Directory:
         each = self.members[site]
         if each.presence.leaving or self._reported_lost.get(site, -1) >= each.presence.serial:
             return False
-        recent = self._clock.now - self.heard_at[site] < 3 * self.interval
+        recent = self._is_recent(self._clock.now - self.heard_at[site])
         return recent and not self._context.network.is_revoked(each.member)
+
+    def _is_recent(self, age: float) -> bool:
+        return age < 3 * self.interval
 
     @property
     def load(self) -> float:
@@ -230,30 +250,43 @@ class Directory:
             link.send(messages.Presences(batch))
 
     def on_presences(self, link: Link, message: messages.Presences) -> None:
-        context = self._context
         for heard in message.heard:
             known = self.members.get(heard.site)
-            if known and heard.serial <= known.presence.serial:
-                continue
-            news = read_member(heard.signed)
-            member = context.network.read(news.member.chain)
-            if (member.site, news.presence.serial) != (heard.site, heard.serial):
-                raise Refusal(Reason.MALFORMED, f"a presence of {member.name} is mislabelled")
-            if member.site == context.network.own.site:
-                self._contradict(heard.serial - 1)
-            elif self._is_welcome(member, heard.age):
-                changed = not known or not self.is_alive(member.site) or _differs(known, news)
-                self._keep(news, heard.age)
-                context.learn(member)
-                context.sink.remember("presence", member.site, (news.signed, self._clock.wall - heard.age))
-                self._flood_in_moderation(news, link)
-                if changed:
-                    self._on_change()
+            if not known or heard.serial > known.presence.serial:
+                with self._context.excusing():
+                    self._hear(heard, known, link)
+            elif heard.serial == known.presence.serial:
+                self._correct_age(known, heard.age, link)
+
+    def _hear(self, heard: Heard, known: Member | None, link: Link) -> None:
+        context, news = self._context, read_member(heard.signed)
+        member = context.network.read(news.member.chain)
+        if (member.site, news.presence.serial) != (heard.site, heard.serial):
+            raise Refusal(Reason.MALFORMED, f"a presence of {member.name} is mislabelled")
+        if member.site == context.network.own.site:
+            self._contradict(heard.serial - 1)
+        elif self._is_welcome(member, heard.age):
+            changed = not known or not self.is_alive(member.site) or _differs(known, news)
+            context.learn(member)
+            self._keep(news, heard.age)
+            context.sink.remember("presence", member.site, (news.signed, self._clock.wall - heard.age))
+            self._flood_in_moderation(news, link)
+            if not known or known.member.id != member.id:
+                self.on_newcomer(member)
+            if changed:
+                self._on_change()
+
+    def _correct_age(self, known: Member, age: float, link: Link) -> None:
+        """An age is not signed, so whoever is first with a presence could pass it off as stale."""
+        site = known.member.site
+        if self._clock.now - age > self.heard_at[site] + self.interval and self._is_recent(age):
+            self.heard_at[site] = self._clock.now - age
+            self._flood_in_moderation(known, link)
+            self._on_change()
 
     def _is_welcome(self, member: Pass, age: float) -> bool:
-        room = member.site in self.members or len(self.members) < limits.MEMBERS
         standing = not self._context.network.is_revoked(member) and member.expires > self._clock.wall
-        return room and standing and age < limits.MEMBER_MEMORY
+        return standing and age < limits.MEMBER_MEMORY
 
     def _contradict(self, serial: int) -> None:
         """Outbid what is said of this site: that it is lost, or what it said before it lost its count."""
@@ -263,14 +296,29 @@ class Directory:
 
     def _keep(self, news: Member, age: float) -> None:
         site = news.member.site
+        self._make_room(news, self.members.get(site))
         self.members[site], self.heard_at[site] = news, self._clock.now - age
         self._lost_here.pop(site, None)
+        if self._reported_lost.pop(site, None) is not None:
+            self._refuted_at[site] = self._clock.now
         self._context.names[news.member.stamp] = news.member.name
         for lost, serial in news.presence.lost:
             if lost == self._context.network.own.site and serial == self._serial:
                 self._contradict(serial)
             elif lost in self.members and serial == self.members[lost].presence.serial:
-                self._reported_lost[lost] = serial
+                if self._refuted_at.get(lost, -math.inf) < self._clock.now - REFUTATION_MEMORY:
+                    self._reported_lost[lost] = serial
+
+    def _make_room(self, news: Member, known: Member | None) -> None:
+        member = news.member
+        if (
+            not known
+            or known.member.id != member.id
+            or weight_of(len(known.signed)) != weight_of(len(news.signed))
+        ):
+            self._room.take(member.name, member.invitations, len(news.signed))
+            if known:
+                self._room.give_back(known.member.invitations, len(known.signed))
 
     def _flood_in_moderation(self, news: Member, source: Link) -> None:
         """However fast a site speaks, its word is passed on only so often."""
@@ -296,12 +344,14 @@ class Directory:
     def _forget_the_long_gone(self) -> None:
         for site, each in list(self.members.items()):
             if not self._is_welcome(each.member, self._clock.now - self.heard_at[site]):
+                self._room.give_back(each.member.invitations, len(each.signed))
                 for table in (
                     self.members,
                     self.heard_at,
                     self._flooded_at,
                     self._reported_lost,
                     self._lost_here,
+                    self._refuted_at,
                 ):
                     table.pop(site, None)
                 self._context.sink.remember("presence", site, None)

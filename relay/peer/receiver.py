@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Reason, Refusal
+from relay.errors import Excusable, Reason
 from relay.peer import messages
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
-from relay.peer.context import Context
+from relay.peer.context import Context, honest_path
 from relay.peer.inflow import Inflow
 from relay.peer.link import Link
 from relay.peer.messages import read_ranges
@@ -22,11 +22,10 @@ from relay.peer.source import Source
 from relay.product import Buffer
 from relay.queue.entries import StreamKey
 from relay.queue.store import Mark
-from relay.ranges import Ranges
+from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.subscription import Terms
-
-# An honest peer can pass these on before it has heard of a revocation, so they do not end the link.
-_BLAMELESS = {Reason.REVOKED, Reason.EXPIRED, Reason.NO_RIGHT}
+from relay.trust.passes import Pass
+from relay.trust.shares import Shares
 
 
 class Receiver:
@@ -43,6 +42,7 @@ class Receiver:
         self._progress = Progress(context)
         self._receiving: defaultdict[str, set[StreamKey]] = defaultdict(set)
         self._watchdog = Alarm(context.clock, self._watch)
+        self._room_for_streams: Shares | None = None
         self._forget_unwanted()
 
     @property
@@ -51,7 +51,7 @@ class Receiver:
 
     def add(self, link: Link) -> None:
         self.relinked_at = self.context.clock.now
-        self.sources[link] = Source(link, self.context.clock, self._watchdog)
+        self.sources[link] = Source(link, self.context, self._watchdog)
         self._subscribe(self.sources[link])
 
     def remove(self, link: Link) -> None:
@@ -111,7 +111,7 @@ class Receiver:
             self._follow(source, message.mark)
 
     def _offer(self, source: Source, key: StreamKey, numbers: Ranges, *, coming: bool = False) -> None:
-        if terms := self.context.terms(key[1]):
+        if (terms := self.context.terms(key[1])) and self.context.may_discuss(source.link, key):
             inflow = self._inflow(key, terms)
             try:
                 inflow.offer(source, numbers, coming=coming)
@@ -140,6 +140,10 @@ class Receiver:
         key = origin.site, bundle.group
         if not (terms := context.terms(bundle.group)):
             return
+        if not context.may_discuss(source.link, key):
+            raise Excusable(
+                Reason.NO_RIGHT, f"it passed on products of {bundle.group}, which it may not read"
+            )
         stream, inflow = context.sink.streams.get(key), self.inflows.get(key)
         superseded, first = Ranges(), bundle.first
         if message.superseded and (terms.every or context.settings.latest):
@@ -154,12 +158,14 @@ class Receiver:
             self.routing.duplicated(source, key, span)
             self._offer(source, key, span)
             return
-        if not self._verify(source, bundle, key):
+        if not self._verify(source, bundle, origin):
             return
-        parcel = Parcel(context, bundle, origin, message.path, source, terms, superseded)
+        path = honest_path(message.path, origin, source.link)
+        parcel = Parcel(context, bundle, origin, path, source, terms, superseded)
         if message.early:
             self._read_ahead(parcel, source)
             return
+        source.useful_at = context.clock.now
         self.routing.delivered(source, key, inflow.asking.leader(bundle.first) if inflow else None)
         self.take(parcel)
 
@@ -179,14 +185,17 @@ class Receiver:
         finally:
             inflow.review()
 
-    def _verify(self, source: Source, bundle: Bundle, key: StreamKey) -> bool:
+    def _verify(self, source: Source, bundle: Bundle, origin: Pass) -> bool:
+        key, network, now = (origin.site, bundle.group), self.context.network, self.context.clock.wall
         inflow = self.inflows.get(key)
-        requested = inflow and source in inflow.asking.asked
         try:
-            self.context.network.verify(bundle, 0.0 if requested else self.context.clock.wall)
-        except Refusal as refusal:
-            if refusal.reason not in _BLAMELESS:
-                raise
+            if inflow and source in inflow.asking.asked:
+                network.verify(bundle, 0.0, is_past=network.is_catching_up_on(origin, now))
+            else:
+                network.verify(bundle, now)
+            if key not in self.context.sink.streams:
+                self._make_room_for_stream(origin)
+        except Excusable as refusal:
             self.context.report(refusal.reason, f"from {source.link.label}: {refusal.detail}", bundle.count)
             if self._sender:
                 self._sender.witness.refused(bundle.columns, source.link.peer.name, refusal)
@@ -196,8 +205,21 @@ class Receiver:
             return False
         return True
 
+    def _make_room_for_stream(self, origin: Pass) -> None:
+        """Shares are counted only while the table is filling, since streams leave it unannounced."""
+        count = len(self.context.sink.streams)
+        if count < limits.STREAMS // 4:
+            self._room_for_streams = None
+            return
+        self._room_for_streams = self._room_for_streams or Shares(limits.STREAMS - count, "groups")
+        self._room_for_streams.take(origin.name, origin.invitations)
+
     def _read_ahead(self, parcel: Parcel, source: Source) -> None:
-        if len(self.assembler.assemblies) < limits.EARLY_ASSEMBLIES and parcel.needs_chunks():
+        if (
+            not source.is_doubted
+            and len(self.assembler.assemblies) < limits.EARLY_ASSEMBLIES
+            and parcel.needs_chunks()
+        ):
             self.assembler.add_holder(self.assemble(parcel), source, Ranges())
 
     def assemble(self, parcel: Parcel) -> Assembly:
@@ -210,12 +232,16 @@ class Receiver:
         return assembly
 
     def commit(self, parcel: Parcel) -> None:
-        self.context.sink.stream(parcel.key)
-        if self.context.network.is_revoked(parcel.origin):
+        network, bundle, stream = self.context.network, parcel.bundle, self.context.sink.stream(parcel.key)
+        if network.is_revoked(parcel.origin) and bundle.header.sealed >= network.cut_off(parcel.origin):
             self.context.report(
                 Reason.REVOKED, f"the pass of {parcel.origin.name} was revoked", parcel.bundle.count
             )
             return
+        if stream.missed.bounds and stream.missed.end > bundle.end and bundle.header.sealed > stream.touched:
+            # They were said to be lost before they existed. That must not hide a real gap later.
+            stream.missed.remove(bundle.end, ENDLESS)
+            self.context.sink.save(stream)
         entry = parcel.entry()
         self.context.sink.commit(entry)
         if self._sender:
@@ -231,7 +257,7 @@ class Receiver:
             if not self._receiving[key[1]]:
                 del self._receiving[key[1]]
         for source in self.suppliers:
-            if key in source.before_mark and not inflow.expected.overlaps(0, source.before_mark[key]):
+            if key in source.before_mark and not inflow.expected.overlaps(*source.before_mark[key]):
                 del source.before_mark[key]
                 self._check_mark(source)
 
@@ -241,7 +267,7 @@ class Receiver:
             return
         source.mark, source.next_mark = mark, None
         source.before_mark = {
-            key: each.expected.end for key, each in self.inflows.items() if each.involves(source)
+            key: span for key, each in self.inflows.items() if (span := each.unsettled_span(source))
         }
         self._check_mark(source)
 

@@ -39,6 +39,10 @@ class Routing:
             self._trial_at[origin] = now + limits.TRIAL_INTERVAL
             self.promote(leader, key)
 
+    def winner(self, key: StreamKey) -> Source | None:
+        """The link that last brought something of a stream."""
+        return self._winners.get(key)
+
     def duplicated(self, source: Source, key: StreamKey, settled: Ranges) -> None:
         source.duplicates += 1
         winner = self._winners.get(key)

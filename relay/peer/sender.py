@@ -1,6 +1,7 @@
 """A site's feeds together: who subscribes to what, where each starts, and what is kept for them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from relay import limits
 from relay.codec.bundle import Bundle
@@ -14,10 +15,13 @@ from relay.peer.visits import Host
 from relay.peer.witness import Witness
 from relay.queue.entries import Entry, StreamKey
 from relay.queue.holds import Hold, owed_from
-from relay.queue.store import Store
+from relay.queue.store import Mark, Store
 from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.patterns import example
 from relay.subscriptions.subscription import Subscription, Terms
+from relay.trust.passes import Pass
+
+INVITEE_WAIT = limits.MINUTE  # LIMIT
 
 
 class Sender:
@@ -83,7 +87,7 @@ class Sender:
         feed, store = self.feeds[link], self.store
         feed.generation = self._generation = self._generation + 1
         feed.outbox.rate_cap = min(filter(None, (message.rate, self._context.rate_cap(link))), default=0)
-        resumed = store.position_of(message.resume) if message.resume else None
+        resumed = store.position_of(feed.marks.reveal(message.resume)) if message.resume else None
         since = self._context.clock.ago(message.age)
         start = store.position_at(since) if resumed is None else resumed
         backlog: dict[StreamKey, Ranges] = {}
@@ -141,16 +145,30 @@ class Sender:
             )
             self._context.report(Reason.OVER_LIMIT, detail, 1)
         # Holds that stood in for a peer yet to be met have done their work.
-        if len(peer.ids) > 1 and (invited := holds.get(peer.ids[-2])):
-            invited.position = ENDLESS
-            self.store.hold(peer.ids[-2], invited)
+        self._stop_expecting(peer)
         if link.is_site and peer.network in holds:
             self.store.hold(peer.network, None, promptly=True)
 
+    def note_newcomer(self, member: Pass) -> None:
+        """An invitee has joined. If it does not link here while it chooses its sources, it has others."""
+        if member.invitations and member.invitations[-1] in self.store.holds:
+            clock = self._context.clock
+            clock.at(clock.now + INVITEE_WAIT, partial(self._stop_expecting, member))
+
+    def _stop_expecting(self, member: Pass) -> None:
+        invited = self.store.holds.get(member.invitations[-1]) if member.invitations else None
+        if invited and invited.position != ENDLESS:
+            invited.position = ENDLESS
+            self.store.hold(member.invitations[-1], invited)
+
     def drop_revoked(self) -> None:
+        """Any member can name another's key in a pass, so one pass in force is enough to keep a hold."""
         network = self._context.network
-        for member in filter(network.is_revoked, network.passes.values()):
-            if network.id + member.site in self.store.holds and member.site not in self._context.links:
+        in_force = {each.site for each in network.passes.values() if not network.is_revoked(each)}
+        for member in network.passes.values():
+            if network.id + member.site in self.store.holds and not (
+                member.site in in_force or member.site in self._context.links
+            ):
                 self.store.hold(network.id + member.site, None)
 
     def handle(self, link: Link, message: messages.Message) -> None:
@@ -169,10 +187,10 @@ class Sender:
             case messages.Start():
                 feed.on_start()
             case messages.Ack():
-                self._on_ack(link, message)
+                self._on_ack(link, feed.marks.reveal(message.mark))
 
-    def _on_ack(self, link: Link, message: messages.Ack) -> None:
-        position = self.store.position_of(message.mark)
+    def _on_ack(self, link: Link, mark: Mark) -> None:
+        position = self.store.position_of(mark)
         if position is not None and (hold := self.store.holds.get(self._hold_key(link))):
             hold.position = position
             self.store.hold(self._hold_key(link), hold)

@@ -1,24 +1,31 @@
 """One link as a supplier: what it has been asked for, how it is doing, and how far it has been followed."""
 
+import math
 from collections import Counter
 
 from relay import limits
-from relay.peer.clock import Alarm, Clock
+from relay.peer.clock import Alarm
+from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.messages import Route
 from relay.peer.routes import Routes
 from relay.queue.entries import StreamKey
 from relay.queue.store import Mark
 
+BARREN_WAIT = 5.0  # LIMIT: how long a link that owes data may bring nothing new, before others are turned to.
+DOUBT_MEMORY = 10 * limits.MINUTE  # LIMIT: how long it is then asked last.
+
 _RATE_MEMORY = 5 * limits.MINUTE
 
 
 class Source:
-    def __init__(self, link: Link, clock: Clock, watchdog: Alarm) -> None:
+    def __init__(self, link: Link, context: Context, watchdog: Alarm) -> None:
+        clock = context.clock
         self.link = link
         self.routes = Routes()
         # Dictionaries serve as ordered sets, so that a simulation repeats exactly.
         self.offered: dict[StreamKey, None] = {}
+        self.offered_ranges = self.waiting_bytes = 0
         self.asked: dict[StreamKey, None] = {}
         self.chunks_asked: dict[tuple[bytes, int], float] = {}
         self.chunk_load: Counter[str] = Counter()
@@ -27,9 +34,13 @@ class Source:
         self.caught_up = False
         self.mark: Mark | None = None
         self.next_mark: Mark | None = None
-        self.before_mark: dict[StreamKey, int] = {}
-        """For each stream, the number below which all must be settled before `mark` is reached."""
+        self.before_mark: dict[StreamKey, tuple[int, int]] = {}
+        """For each stream, the span that must be settled before `mark` is reached."""
         self.duplicates = 0
+        self.useful_at = clock.now
+        """When it last brought something that was new and authentic."""
+        self._doubts = context.doubts
+        self._invitation = link.peer.ids[-2:][0]
         self._clock = clock
         self._watchdog = watchdog
         self._stalled_at = clock.now
@@ -66,6 +77,23 @@ class Source:
     def withholds(self) -> bool:
         """It keeps the link alive, and sends none of the data that it owes."""
         return self._clock.now - max(self.link.data_at, self._busy_since[0]) > limits.PROMISE_WAIT
+
+    @property
+    def barren_for(self) -> float:
+        return self._clock.now - max(self.useful_at, self._busy_since[0]) if self.is_busy else 0.0
+
+    @property
+    def doubted_at(self) -> float:
+        """Of two links, the one that was doubted longer ago, if ever, is relied on."""
+        moment = self._doubts.get(self._invitation, -math.inf)
+        return moment if moment > self._clock.now - DOUBT_MEMORY else -math.inf
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.doubted_at > -math.inf
+
+    def doubt(self) -> None:
+        self._doubts[self._invitation] = self._clock.now
 
     def measure_rate(self) -> float:
         since, received = self._busy_since

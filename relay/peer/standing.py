@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from relay import limits
 from relay.errors import Refusal
 from relay.peer import messages
 from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.presence import Directory
+from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
 from relay.trust.passes import Chain, Pass
 from relay.words import format_time
+
+RETIRED_KEY_GRACE = limits.DAY  # LIMIT: how long a member that was behind may catch up on an old key's past.
 
 _PER_MESSAGE = 16
 
@@ -22,12 +26,14 @@ class Standing:
         self,
         context: Context,
         sender: Sender | None,
+        receiver: Receiver,
         directory: Directory,
         close: Callable[[Link, Refusal], None],
     ) -> None:
         self._context = context
         self._network = context.network
         self._sender = sender
+        self._receiver = receiver
         self._directory = directory
         self._close = close
 
@@ -57,15 +63,23 @@ class Standing:
     def revoke(self, revocations: Iterable[bytes], source: Link | None = None) -> None:
         context, news = self._context, []
         for signed in revocations:
-            if target := self._network.learn_revocation(signed):
-                context.sink.remember("revocation", target.id, signed, promptly=True)
-                self._note_revoked(target)
-                news.append(signed)
+            with context.excusing():
+                if target := self._network.learn_revocation(signed):
+                    context.sink.remember("revocation", target.id, signed, promptly=True)
+                    self._note_revoked(target)
+                    if source and self._network.cut_off(target):
+                        self._allow_for_catching_up(target)
+                    news.append(signed)
         for link in list(context.links.values()) if news else ():
             if self.check(link) and link is not source:
                 _send(link, messages.Revoked, news)
         if news and self._sender:
             self._sender.drop_revoked()
+
+    def _allow_for_catching_up(self, target: Pass) -> None:
+        if not any(each.caught_up for each in self._receiver.suppliers):
+            until = self._network.graces.setdefault(target.id, self._context.clock.wall + RETIRED_KEY_GRACE)
+            self._context.sink.remember("grace", target.id, until, promptly=True)
 
     def _note_revoked(self, target: Pass) -> None:
         """A name may have other invitations, and a new reader hears of every revocation that ever was."""
@@ -78,9 +92,10 @@ class Standing:
     def renew(self, chains: Iterable[Chain], source: Link | None = None) -> None:
         context, news, expires = self._context, [], self._network.own.expires
         for chain in chains:
-            if ticket := self._network.learn_renewal(chain):
-                context.sink.remember("renewal", ticket.id, chain, promptly=True)
-                news.append(chain)
+            with context.excusing():
+                if ticket := self._network.learn_renewal(chain):
+                    context.sink.remember("renewal", ticket.id, chain, promptly=True)
+                    news.append(chain)
         for link in context.links.values():
             if link is not source:
                 _send(link, messages.Renewed, news)

@@ -9,8 +9,8 @@ from relay.errors import DamagedError, Refusal, RelayError
 from relay.files import replacing
 from relay.local.directory import Site
 from relay.trust.keys import KEY_BYTES, Key
-from relay.trust.network import revoke
-from relay.trust.passes import Chain, Pass, read_pass
+from relay.trust.network import read_revocation
+from relay.trust.passes import NEVER, Chain, Pass, read_pass
 
 VERSION = 1
 _KEY_PREFIX = "relay-key-1"
@@ -43,8 +43,10 @@ class Credentials:
         has_members = any(ticket.network == self.own.network for ticket in self.invited)
         return self.passes if has_members or len(self.passes) == 1 else self.passes[1:]
 
-    def has_revoked(self, ticket: Pass) -> bool:
-        return any((ticket.network, revoke(key, ticket)) in self.revocations for key in self.keys)
+    def has_revoked(self, ticket: Pass, cut_off: float = NEVER) -> bool:
+        """With that cut-off or an earlier one."""
+        revocations = (read_revocation(signed) for _, signed in self.revocations)
+        return any(each.cut_off <= cut_off and read_pass(each.chain).id == ticket.id for each in revocations)
 
     def named(self, network: str) -> Pass:
         found = [

@@ -19,18 +19,25 @@ from relay.trust.passes import NEVER, Pass, read_pass
 
 
 def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
-    """Revoke every invitation of a name that this site, or a site it invited, has given."""
+    """Revoke every invitation of a name that this site, or a site it invited, has given.
+
+    With `spare_newest` it is a change of key, and what the old ones have sealed so far is still served.
+    """
     with site.editing():
-        credentials = load_credentials(site)
+        credentials, cut_off = load_credentials(site), time.time() if spare_newest else 0.0
         seen = [read_pass(tuple(chain[:-1])) for chain in saved_facts(site, "pass").values() if chain[:-1]]
-        tickets = _named(name, credentials.invited + seen)
+        tickets = _named(name, seen + credentials.invited)
         if spare_newest and len(tickets) == 1:
             raise RelayError(f"{name} has only one invitation. Invite it again first, or leave out --old.")
+        if spare_newest and tickets:
+            # Any member that may invite can give one of this name, with any date.
+            tickets.remove(min(reversed(tickets), key=lambda each: each not in credentials.invited))
         revoked = []
-        for ticket in tickets[:-1] if spare_newest else tickets:
-            if signed := next(filter(None, (network.revoke(key, ticket) for key in credentials.keys)), None):
+        for ticket in tickets:
+            attempts = (network.revoke(key, ticket, cut_off) for key in credentials.keys)
+            if signed := next(filter(None, attempts), None):
                 revoked.append(ticket)
-                if (ticket.network, signed) not in credentials.revocations:
+                if not credentials.has_revoked(ticket, cut_off):
                     credentials.revocations.append((ticket.network, signed))
         if not revoked:
             raise RelayError(

@@ -1,15 +1,18 @@
 """One network as one of its members knows it: whose passes hold, and what they have sealed."""
 
+import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from relay import limits
 from relay.codec.bundle import Bundle, Columns, Header, whole_hash
-from relay.codec.records import Record, pack, unpack
-from relay.errors import Reason, Refusal
+from relay.codec.records import Record, Time, pack, unpack
+from relay.errors import Excusable, Reason, Refusal
 from relay.product import Buffer
 from relay.trust.keys import Key, Purpose, is_signed, message_of
 from relay.trust.passes import Chain, Pass, Role, read_pass
+from relay.trust.shares import Shares
 from relay.words import format_time
 
 
@@ -18,14 +21,20 @@ class Revocation(Record):
     """The pass that is revoked, with all that descend from it."""
     by: int
     """Which grant in the chain names the key that signs."""
+    cut_off: Time = 0.0
+    """What they sealed before this is still served."""
 
 
-def revoke(key: Key, target: Pass) -> bytes | None:
+def read_revocation(signed: bytes) -> Revocation:
+    return unpack(message_of(signed), Revocation)
+
+
+def revoke(key: Key, target: Pass, cut_off: float = 0.0) -> bytes | None:
     """A signed revocation, or None if the key is not of an ancestor of the pass."""
     ancestors = [grant.key for grant in target.grants[:-1]]
     if key.public not in ancestors:
         return None
-    revocation = Revocation(target.chain, ancestors.index(key.public))
+    revocation = Revocation(target.chain, ancestors.index(key.public), cut_off)
     return key.sign(Purpose.REVOCATION, target.network, pack(revocation))
 
 
@@ -39,13 +48,22 @@ class Network:
         self.revocations: dict[bytes, bytes] = {}
         self.renewals: dict[bytes, Pass] = {}
         """Invitations that have been signed again with a later expiry, by id."""
+        self.graces: dict[bytes, float] = {}
+        """For revocations that came while this member was behind: until when it may catch up on their past."""
+        self._cut_offs: dict[bytes, float] = {}
+        self._room_for_passes = Shares(limits.KNOWN_PASSES, "passes")
+        self._room_for_revocations = Shares(limits.REVOCATIONS, "revocations")
+        self._room_for_renewals = Shares(limits.RENEWALS, "renewals")
 
     def restore(self, recall: Callable[[str], dict[bytes, Any]]) -> None:
-        """Learn again what was remembered under "revocation" and "renewal"."""
+        """Learn again what was remembered under "revocation", "renewal" and "grace"."""
+        self.graces = recall("grace")
         for signed in recall("revocation").values():
-            self.learn_revocation(signed)
+            with suppress(Excusable):
+                self.learn_revocation(signed)
         for chain in recall("renewal").values():
-            self.learn_renewal(tuple(chain))
+            with suppress(Excusable):
+                self.learn_renewal(tuple(chain))
 
     def read(self, chain: Chain) -> Pass:
         """The pass of a member, past or present."""
@@ -74,8 +92,7 @@ class Network:
         known = self.renewals.get(ticket.id)
         if known and known.grants[-1].expires >= ticket.grants[-1].expires:
             return None
-        if not known and len(self.renewals) >= limits.RENEWALS and len(chain) > 2:
-            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.RENEWALS} renewals")
+        self._room_for_renewals.take(ticket.grants[-2].name, ticket.invitations[:-1], ticket.size)
         self.renewals[ticket.id] = ticket
         self.own = self.passes[self.own.id] = self.freshest(self.own)
         return ticket
@@ -85,28 +102,42 @@ class Network:
         known = self.passes.get(member.id)
         if known and known.expires >= member.expires:
             return False
-        if not known and len(self.passes) >= limits.KNOWN_PASSES:
-            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.KNOWN_PASSES} passes")
+        self._room_for_passes.take(member.name, member.invitations, member.size)
         self.passes[member.id] = member
         return True
 
     def is_revoked(self, member: Pass) -> bool:
         return not self.revocations.keys().isdisjoint(member.ids)
 
+    def cut_off(self, member: Pass) -> float:
+        """Nothing that it sealed from this moment on is served."""
+        return min(self._cut_offs.get(each, math.inf) for each in member.ids)
+
+    def is_catching_up_on(self, member: Pass, now: float) -> bool:
+        """Whether what a revoked member sealed is still taken.
+
+        A thief of its key can put any date on a seal. So whoever was up to date on hearing of the
+        revocation takes nothing more, and only serves what it has.
+        """
+        return all(now < self.graces.get(each, 0.0) for each in member.ids if each in self.revocations)
+
     def check_standing(self, member: Pass, moment: float) -> None:
         if self.is_revoked(member):
-            raise Refusal(Reason.REVOKED, f"the pass of {member.name} was revoked; it must join anew")
+            raise Excusable(Reason.REVOKED, f"the pass of {member.name} was revoked; it must join anew")
+        self._check_expiry(member, moment)
+
+    def _check_expiry(self, member: Pass, moment: float) -> None:
         if member.expires < moment and (expires := self.freshest(member).expires) < moment:
-            raise Refusal(
+            raise Excusable(
                 Reason.EXPIRED,
                 f"the pass of {member.name} expired at {format_time(expires)}; its inviter can renew it",
             )
 
     def learn_revocation(self, signed: bytes) -> Pass | None:
         """The pass that a revocation strikes, if that is news."""
-        revocation = unpack(message_of(signed), Revocation)
+        revocation = read_revocation(signed)
         target = read_pass(revocation.chain)
-        if self.is_revoked(target):
+        if self.cut_off(target) <= revocation.cut_off:
             return None
         signer = target.grants[revocation.by] if 0 <= revocation.by < len(target.grants) - 1 else None
         if (
@@ -116,9 +147,8 @@ class Network:
             or not is_signed(signed, signer.key, Purpose.REVOCATION, self.id)
         ):
             raise Refusal(Reason.NO_RIGHT, f"a revocation of {target.name} is not signed by who invited it")
-        if len(self.revocations) >= limits.REVOCATIONS and revocation.by:
-            raise Refusal(Reason.OVER_LIMIT, f"more than {limits.REVOCATIONS} revocations")
-        self.revocations[target.id] = signed
+        self._room_for_revocations.take(signer.name, target.invitations[: revocation.by // 2], target.size)
+        self.revocations[target.id], self._cut_offs[target.id] = signed, revocation.cut_off
         return target
 
     def seal(self, columns: Columns, bodies: Buffer, first: int, skipped: int, now: float) -> Bundle:
@@ -131,14 +161,18 @@ class Network:
         """Who a bundle claims to come from."""
         if origin := self.passes.get(bundle.header.pass_id):
             return origin
-        raise Refusal(Reason.STRANGER, f"a bundle in {bundle.group} is sealed with an unknown pass")
+        raise Excusable(Reason.STRANGER, f"a bundle in {bundle.group} is sealed with an unknown pass")
 
-    def verify(self, bundle: Bundle, moment: float) -> None:
-        """Check that a bundle is authentic, and that its origin's pass held at sealing and at `moment`."""
+    def verify(self, bundle: Bundle, moment: float, *, is_past: bool = False) -> None:
+        """Check that a bundle is authentic, and that its origin's pass held at sealing and at `moment`.
+
+        With `is_past`, its date is believed, so that it may come from before a revocation's cut-off.
+        """
         origin = self.origin_of(bundle)
         if not is_signed(bundle.seal, origin.key, Purpose.SEAL, self.id):
             raise Refusal(Reason.TAMPERED, f"the seal of a bundle in {bundle.group} is not {origin.name}'s")
         bundle.check_bodies()
-        self.check_standing(origin, max(moment, bundle.header.sealed))
+        is_spared = is_past and bundle.header.sealed < self.cut_off(origin)
+        (self._check_expiry if is_spared else self.check_standing)(origin, max(moment, bundle.header.sealed))
         if not origin.may_publish(bundle.group, bundle.columns.scope):
-            raise Refusal(Reason.NO_RIGHT, f"{origin.name} may not publish to {bundle.columns.id_space}")
+            raise Excusable(Reason.NO_RIGHT, f"{origin.name} may not publish to {bundle.columns.id_space}")
