@@ -135,7 +135,8 @@ def fetch(
     product = _fetch_at(Site.existing(site), query) if invitation is None else _fetch_with(invitation, query)
     if not product:
         raise RelayError(
-            "No site within reach holds that product, or this member may not read its group. Peers with narrower rights are asked only if the group is given."
+            "No site within reach holds that product, or this member may not read its group. "
+            "Peers with narrower rights are asked only if the group is given."
         )
     return product
 

@@ -80,7 +80,7 @@ def content_digest(group: bytes, name: bytes, content: Buffer) -> bytes:
     return _digest(b"c", group, name, content)
 
 
-def large_digest(group: bytes, name: bytes, chunk_hashes: bytes, size: int = 0) -> bytes:
+def large_digest(group: bytes, name: bytes, chunk_hashes: bytes, size: int) -> bytes:
     return _digest(b"l", group, name, chunk_hashes + size.to_bytes(8, "little"))
 
 

@@ -195,7 +195,7 @@ class Asking:
             source.link.send_numbers(Want, self._key, asked)
 
     def _is_neglected(self, source: Source, rival: Source, idle: float) -> bool:
-        """Whether to turn to a rival however busy that is. With a long backlog, honest links leave streams idle."""
+        """Whether to turn to a rival that is busy. Being idle is not enough: a long backlog causes that."""
         if idle <= limits.SLOW_SUPPLIER:
             return False
         is_barren = source.barren_for > BARREN_WAIT and rival.barren_for < limits.SLOW_SUPPLIER

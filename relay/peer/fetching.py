@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Excusable, Reason, Refusal
+from relay.errors import Excusable, Reason
 from relay.peer import messages
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
@@ -62,6 +62,7 @@ class _Errand:
         """The first answer that has the wanted id without content to prove it."""
         self.untried: deque[tuple[Link, int]] = deque()
         self.waiting_for: set[Link] = set()
+        self.assemblies: dict[Assembly, None] = {}
         self.arriving: tuple[Match, Assembly] | None = None
         self.deadline = fetcher.context.clock.now + limits.FETCH_WAIT
         self.advance = lambda: fetcher.advance(self)
@@ -105,7 +106,7 @@ class Fetcher:
         )
 
     def _may_ask(self, errand: _Errand, link: Link) -> bool:
-        """An id alone may be of any group that the asker can read, so the link must be able to read them all."""
+        """An id alone may be of any group that the asker reads, so the peer must have all its rights."""
         if errand.query.group:
             return link.peer.may_read(errand.query.group)
         rights = (*self.context.network.own.read, *(errand.asker.peer.read if errand.asker else ()))
@@ -195,13 +196,15 @@ class Fetcher:
         answer = match and _Answer(match, source, not message.early)
         if answer and errand.arriving:
             if answer.match.entry.bundle.columns.digests == errand.arriving[1].digest:
-                self._add_holder(errand.arriving[1], answer)
+                self._assemble(errand, answer)
         elif answer and self._settles(errand, answer.match):
             self._take(errand, answer)
         else:
             if answer and not errand.claim:
                 errand.claim = answer
                 self._hurry(errand)
+                if answer.match.entry.bundle.large:
+                    self._assemble(errand, answer)  # The source says only once which chunks it has.
             self.on_not_found(source, messages.NotFound(message.request))
 
     def _read_answer(self, errand: _Errand, link: Link, message: messages.Push, body: Buffer) -> Match | None:
@@ -212,7 +215,7 @@ class Fetcher:
         context.network.verify(bundle, 0.0, is_past=is_past)
         place = errand.query.best_in(bundle, bundle.present)
         if place is None:
-            raise Refusal(Reason.MALFORMED, "it answered a fetch with another product")
+            raise Excusable(Reason.MALFORMED, f"{link.label} answered a fetch with another product")
         if misfit := context.sink.misfit(bundle.columns):
             raise Excusable(Reason.TOO_BIG, misfit)
         match = Match(context.entry(bundle, origin, honest_path(message.path, origin, link)), place)
@@ -226,20 +229,21 @@ class Fetcher:
         if not bundle.large:
             self._cache(errand, answer.match)
             return
-        assembly = self._assembler.start(bundle.columns)
-        assembly.claims[errand.advance] = None
+        assembly = self._assemble(errand, answer)
         errand.arriving = answer.match, assembly
         feed = self._sender.feeds.get(asker) if self._sender and asker else None
         if feed and feed.introduce(bundle):
             path = answer.match.entry.path
             feed.link.send(messages.Push(0, bundle.seal, [], path, True, errand.fetch.request))
             self._assembler.add_watchers(assembly, [feed.link])
-        self._add_holder(assembly, answer)
         self.advance(errand)
 
-    def _add_holder(self, assembly: Assembly, answer: _Answer) -> None:
+    def _assemble(self, errand: _Errand, answer: _Answer) -> Assembly:
+        assembly = self._assembler.start(answer.match.entry.bundle.columns)
+        assembly.claims[errand.advance] = errand.assemblies[assembly] = None
         if answer.source.link.is_open:
             self._assembler.add_holder(assembly, answer.source, assembly.all if answer.is_whole else Ranges())
+        return assembly
 
     def _check_arrival(self, errand: _Errand, match: Match, assembly: Assembly) -> None:
         if self._assembler.confirm_whole(assembly):
@@ -260,6 +264,6 @@ class Fetcher:
 
     def _finish(self, errand: _Errand, match: Match | None) -> None:
         del self._errands[errand.fetch.request]
-        if errand.arriving:
-            self._assembler.release(errand.arriving[1], errand.advance)
+        for assembly in errand.assemblies:
+            self._assembler.release(assembly, errand.advance)
         errand.done(match)

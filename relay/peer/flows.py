@@ -54,7 +54,9 @@ class StreamFlow(Flow):
             first, last = start if step else found.start, found.end
             end, lacking = last, lacking.within(start, last)
             if entries := store.copies(self.key, found):
-                bundle = reduce(Bundle.merged, (entry.bundle for entry in entries))
+                # An origin can seal two bundles with the same numbers, and those must not be mixed.
+                seal = entries[0].bundle.seal
+                bundle = reduce(Bundle.merged, (each.bundle for each in entries if each.bundle.seal == seal))
                 frame = self._feed.frame(bundle, entries[0].path, self._terms, channel, step)
             if frame:
                 lacking.remove(first, last)

@@ -36,7 +36,8 @@ class Gaps:
         tellers = [site for site, span in self.told.items() if hearsay.overlaps(*span)]
         names = listed(sorted(map(self._context.name_of, tellers))) if tellers else "a peer"
         if hearsay and not self._is_credible(tellers, witnesses):
-            detail = f"{names} spoke of products in {self._key[1]} that no peer holds or confirms"
+            amount = counted(count_products(hearsay), "product")
+            detail = f"{names} spoke of {amount} in {self._key[1]} that no peer holds or confirms"
             self._context.report(Reason.BROKEN_PROMISE, detail, 1)
             numbers, hearsay = numbers - hearsay, Ranges()
         if count := count_products(numbers - stream.missed):

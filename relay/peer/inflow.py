@@ -76,7 +76,7 @@ class Inflow:
         return bool(self.asking.asked) or any(parcel.assembly for parcel in self._waiting)
 
     def unsettled_span(self, source: Source) -> tuple[int, int] | None:
-        """All that a link has spoken of, if any of that is outstanding. What others claim is not its affair."""
+        """All that a link has spoken of, if any of that is outstanding."""
         span = self._gaps.told.get(source.link.site)
         return span if span and self.expected.overlaps(*span) else None
 
@@ -319,11 +319,15 @@ class Inflow:
         if (left := max(self._orphaned_at + self._hole_wait(self._orphaned_at), patience) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
-        winner = self._host.routing.winner(self.key)
-        witnesses = [each for each in self._host.suppliers if each is winner or each.link.site == self.key[0]]
-        self._gaps.report(orphans, self._waiting, witnesses)
+        self._gaps.report(orphans, self._waiting, list(filter(self._would_know, self._host.suppliers)))
         self._orphaned_at = None
         self.expected -= orphans
+
+    def _would_know(self, source: Source) -> bool:
+        """Whether a link is upstream for this stream. One downstream misses whatever this site does."""
+        link = source.link
+        is_chosen = link.dialled and source.caught_up and link.supplies(self.key)
+        return is_chosen or link.site == self.key[0] or source is self._host.routing.winner(self.key)
 
     def _hole_wait(self, since: float) -> float:
         host, lacks_bodies = self._host, self._waiting and self._waiting[0].bundle.absent

@@ -306,7 +306,8 @@ class Directory:
             if lost == self._context.network.own.site and serial == self._serial:
                 self._contradict(serial)
             elif lost in self.members and serial == self.members[lost].presence.serial:
-                if self._refuted_at.get(lost, -math.inf) < self._clock.now - REFUTATION_MEMORY:
+                is_refuted = self._clock.now < self._refuted_at.get(lost, -math.inf) + REFUTATION_MEMORY
+                if not is_refuted:
                     self._reported_lost[lost] = serial
 
     def _make_room(self, news: Member, known: Member | None) -> None:

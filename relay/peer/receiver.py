@@ -243,6 +243,8 @@ class Receiver:
             stream.missed.remove(bundle.end, ENDLESS)
             self.context.sink.save(stream)
         entry = parcel.entry()
+        if entry.late and not entry.settled - stream.seen:
+            return  # Or sites that all lack a body would pass its header round for ever.
         self.context.sink.commit(entry)
         if self._sender:
             self._sender.forward(entry, parcel.source.link if parcel.source and not entry.lacking else None)

@@ -5,7 +5,6 @@ import os
 import re
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 
 from relay import limits
 from relay.codec.records import pack, unpack
@@ -13,6 +12,7 @@ from relay.errors import RelayError
 from relay.subscriptions.patterns import Patterns, example
 from relay.trust.keys import Key, KeyBytes
 from relay.trust.passes import Chain, Grant, Pass, Role, check_site_name
+from relay.typed import read_typed
 from relay.words import format_time
 
 _PREFIX = "relay1-"
@@ -95,11 +95,7 @@ def invite(
 def load_invitation(argument: str) -> Invitation:
     """An invitation given as its line, or as a file that holds it."""
     if os.path.exists(argument):
-        try:
-            with Path(argument).open(encoding="utf-8-sig", errors="replace") as file:
-                argument = file.read(_LONGEST)
-        except OSError as error:
-            raise RelayError(f"Cannot read the invitation in {argument}: {error.strerror}.") from None
+        argument = read_typed(argument, _LONGEST, called=f"the invitation in {argument}", any_bytes=True)
     text = "".join(line for line in argument.splitlines() if not line.lstrip().startswith("#"))
     match = re.fullmatch(r"(?i)relay([1-9]\d*)-([^./]*)\.?", "".join(text.split()).strip(_QUOTES))
     if not match:

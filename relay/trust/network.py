@@ -49,7 +49,7 @@ class Network:
         self.renewals: dict[bytes, Pass] = {}
         """Invitations that have been signed again with a later expiry, by id."""
         self.graces: dict[bytes, float] = {}
-        """For revocations that came while this member was behind: until when it may catch up on their past."""
+        """By revocation, if it came while this member was behind: until when it may still catch up."""
         self._cut_offs: dict[bytes, float] = {}
         self._room_for_passes = Shares(limits.KNOWN_PASSES, "passes")
         self._room_for_revocations = Shares(limits.REVOCATIONS, "revocations")
