@@ -14,6 +14,7 @@ from relay.peer.link import Link
 from relay.queue.entries import Entry, StreamKey
 from relay.queue.store import Sink
 from relay.reports import Report
+from relay.subscriptions.parsing import conceal_filters
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.trust.keys import STAMP_BYTES, split_path
 from relay.trust.network import Network
@@ -65,6 +66,9 @@ class Context:
     def name_of(self, site: bytes) -> str:
         """From a site's id or its stamp."""
         return self.names.get(site[:STAMP_BYTES]) or site.hex()
+
+    def subscription_for(self, link: Link) -> str:
+        return conceal_filters(self.settings.subscription.text, self.network.own.read, link.peer.read)
 
     def knows(self, site: bytes) -> bool:
         return site[:STAMP_BYTES] in self.names

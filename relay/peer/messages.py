@@ -204,7 +204,7 @@ class Fetch(Message, tag=25):
     def __post_init__(self) -> None:
         asked = self.query
         if (
-            len(asked.id) not in (0, ID_BYTES)
+            len(asked.id) > ID_BYTES
             or len(asked.name) > limits.NAME_BYTES
             or len(asked.group) > limits.GROUP_LENGTH
         ):

@@ -179,7 +179,7 @@ class Node:
             link.grant_credit()
             self.receiver.add(link)
         else:
-            link.send(messages.Subscribe(context.settings.subscription.text, None, 0.0, 0))
+            link.send(messages.Subscribe(context.subscription_for(link), None, 0.0, 0))
         self.directory.check_load()
         self.dialler.opened(link)
         self.pool.opened(link)
@@ -263,7 +263,7 @@ class Node:
             self.receiver.resubscribe()
             for link in self.context.links.values():
                 if not link.is_site:
-                    link.send(messages.Subscribe(settings.subscription.text, None, 0.0, 0))
+                    link.send(messages.Subscribe(self.context.subscription_for(link), None, 0.0, 0))
         self.directory.announce_soon()
         self.dialler.start_afresh()
         self.pool.beat()

@@ -56,7 +56,7 @@ class Progress:
         # The handshake took longer than this message will, so the peer errs on the early side.
         transit = min(context.clock.now - link.opened_at, limits.SILENCE)
         return messages.Subscribe(
-            context.settings.subscription.text,
+            context.subscription_for(link),
             mark and tuple(mark),
             max(0.0, context.clock.rising - since) + transit,
             context.rate_cap(link),
