@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Excusable, Reason
+from relay.errors import Excusable, Reason, Refusal
 from relay.peer import messages
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
@@ -14,7 +14,7 @@ from relay.peer.context import Context, honest_path
 from relay.peer.link import Link
 from relay.peer.sender import Sender
 from relay.peer.source import BARREN_WAIT, Source
-from relay.product import Buffer
+from relay.product import ID_BYTES, Buffer
 from relay.queue.entries import Entry, Query
 from relay.ranges import Ranges
 from relay.subscriptions.patterns import covers
@@ -89,6 +89,7 @@ class Fetcher:
             elif not match:
                 link.send(messages.NotFound(message.request))
 
+        _check(message.query)
         errand = _Errand(self, message, link, answer)
         if self._sender and message.request not in self._errands and self._has_room_for(link):
             self._begin(errand)
@@ -267,3 +268,9 @@ class Fetcher:
         for assembly in errand.assemblies:
             self._assembler.release(assembly, errand.advance)
         errand.done(match)
+
+
+def _check(query: Query) -> None:
+    is_too_long = len(query.name) > limits.NAME_BYTES or len(query.group) > limits.GROUP_LENGTH
+    if is_too_long or len(query.id) not in (0, ID_BYTES) or not (query.id or query.group):
+        raise Refusal(Reason.MALFORMED, "it fetches what no product could be")

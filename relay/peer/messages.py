@@ -12,7 +12,7 @@ from relay.codec.bundle import Number
 from relay.codec.frames import frame_start
 from relay.codec.records import Count, Group, Id, Name, Record, SiteId, Time, pack, unpacker
 from relay.errors import Reason, Refusal
-from relay.product import ID_BYTES, Buffer
+from relay.product import Buffer
 from relay.queue.entries import Query
 from relay.ranges import Ranges
 from relay.trust.keys import STAMP_BYTES
@@ -200,15 +200,6 @@ class Fetch(Message, tag=25):
     query: Query
     blind_hops: Annotated[int, Meta(ge=0, le=limits.BLIND_FETCH_HOPS)]
     """How much further it may go where there is no notice to follow."""
-
-    def __post_init__(self) -> None:
-        asked = self.query
-        if (
-            len(asked.id) > ID_BYTES
-            or len(asked.name) > limits.NAME_BYTES
-            or len(asked.group) > limits.GROUP_LENGTH
-        ):
-            raise ValueError("no product fits its query")
 
 
 class NotFound(Message, tag=26):
