@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 from relay import limits
 from relay.pqact.jobs import Failure
@@ -26,17 +27,37 @@ def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
     waiter.poll(timeout * 1000)
 
 
+def staged(pieces: Iterable[Buffer], size: int) -> IO[bytes]:
+    """A file with no name for a child to read. Unlike a pipe, it is not cut short if this process dies."""
+    try:
+        with open(os.memfd_create("input"), "wb") if size <= limits.PIPE_BYTES else TemporaryFile() as file:
+            file.writelines(pieces)
+            file.seek(0)
+            return open(os.dup(file.fileno()), "rb")
+    except OSError as error:
+        raise Failure(
+            f"Cannot write a command's input to a temporary file: {error.strerror}. Make room, or set TMPDIR."
+        ) from None
+
+
 class Child:
     def __init__(
-        self, command: Sequence[str], directory: str, environment: dict[str, str], *, answers: bool
+        self,
+        command: Sequence[str],
+        directory: str,
+        environment: dict[str, str],
+        *,
+        answers: bool,
+        whole_input: IO[bytes] | None = None,
     ) -> None:
+        """It reads `whole_input`, which is closed here, or else a pipe."""
         self.written = 0
         self._grown = False
         try:
             self._process = subprocess.Popen(
                 command,
                 bufsize=0,
-                stdin=subprocess.PIPE,
+                stdin=whole_input or subprocess.PIPE,
                 stdout=subprocess.PIPE if answers else None,
                 cwd=directory,
                 env=environment,
@@ -46,11 +67,15 @@ class Child:
             raise Failure(
                 f"Cannot run {command[0]}: {error.strerror}. Check its path, its rights and PATH."
             ) from None
-        assert self._process.stdin
-        self._input, self._output = self._process.stdin, self._process.stdout
+        finally:
+            if whole_input:
+                whole_input.close()
+        source = whole_input or self._process.stdin
+        assert source
+        self._input, self._output = source, self._process.stdout
         self.pid = self._process.pid
         self._ended = os.pidfd_open(self.pid)
-        for pipe in filter(None, (self._input, self._output)):
+        for pipe in filter(None, (self._process.stdin, self._output)):
             os.set_blocking(pipe.fileno(), False)
 
     @property

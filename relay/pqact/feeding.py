@@ -9,7 +9,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.pqact import caller
 from relay.pqact.actions import Command
-from relay.pqact.children import Child
+from relay.pqact.children import Child, staged
 from relay.pqact.jobs import Failure, Job
 from relay.product import Buffer
 from relay.words import format_duration
@@ -23,7 +23,11 @@ class Feeder:
 
     def __init__(self, action: Command, first: Job, environment: dict[str, str], now: float) -> None:
         self.child = Child(
-            action.command(first), first.step.directory, environment, answers=action.acknowledges
+            action.command(first),
+            first.step.directory,
+            environment,
+            answers=action.acknowledges,
+            whole_input=staged(action.input(first), first.product.size) if action.is_last(first) else None,
         )
         self.name = first.args[0]
         self.rule = first.step.rule
@@ -42,6 +46,9 @@ class Feeder:
     def feed(self, waiting: deque[Job], now: float) -> None:
         if not self.taken:
             self.active_at = now
+        if not (self.child.is_open or self.is_spent):  # It was started with its only job.
+            self.taken.append(waiting.popleft())
+            self.is_spent = True
         for _ in range(_PIECES_PER_TURN):
             if self._broken or not (self._unwritten or self._fill(waiting)):
                 break

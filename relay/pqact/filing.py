@@ -70,7 +70,7 @@ class Files:
             old = os.fstat(holding)
             if not stat.S_ISREG(old.st_mode):
                 self.append(job.args[-1], job.step, pieces, flush=False)
-            elif job.in_turn or job.may_replace(_created(path, old)):
+            elif job.in_turn or job.may_replace(created_of(path) or old.st_mtime):
                 self._put(path, job, pieces, old)
         finally:
             self.disposal.add(holding)
@@ -121,12 +121,12 @@ def make_durable(devices: dict[str, int]) -> None:
                 synced.add(device)
 
 
-def _created(path: str, status: os.stat_result) -> float:
-    """When the product in a file was made. Failing that, when it was written, which is no earlier."""
+def created_of(path: str) -> float | None:
+    """When the product that overwrote a file was made, if the file says."""
     try:
         return float(os.getxattr(path, _CREATED))
     except (OSError, ValueError):
-        return status.st_mtime
+        return None
 
 
 def _runs(pieces: Iterable[Buffer]) -> Iterator[tuple[list[Buffer], int]]:

@@ -25,6 +25,8 @@ class Step(Struct, frozen=True):
     options: Options
     fixed_parts: int | None
     """How many parts of the path come before the first that a name affects. None if it affects none."""
+    reads: tuple[str, ...] = ()
+    """For a command that is waited for, the files that it names and that its product has just overwritten."""
 
     @classmethod
     def of(cls, rule: Rule, listing: Listing) -> "Step":
@@ -82,5 +84,9 @@ class Failure(Exception):
     """A job did not succeed. The message names the cause and the fix."""
 
 
-class Forbidden(Failure):
+class Hopeless(Failure):
     """Trying again cannot help."""
+
+
+class Forbidden(Hopeless):
+    pass

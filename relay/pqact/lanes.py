@@ -12,8 +12,8 @@ from relay.pqact.actions import ACTIONS, Command, Store
 from relay.pqact.backlog import Backlog, State
 from relay.pqact.decoders import Decoders
 from relay.pqact.feeding import Feeder
-from relay.pqact.filing import Files
-from relay.pqact.jobs import Failure, Forbidden, Job
+from relay.pqact.filing import Files, created_of
+from relay.pqact.jobs import Failure, Forbidden, Hopeless, Job
 from relay.pqact.rules import FILE_ACTIONS, Action
 from relay.pqact.scores import Scores
 from relay.reports import Report
@@ -117,6 +117,7 @@ class Lane:
     def _feed(self, action: Command, first: Job, now: float) -> None:
         self._feeder = self._feeder or self._shop.decoders.take(self.destination, now)
         if not self._feeder and self._shop.decoders.has_room(first.step.rule):
+            _check_files(first)
             self._feeder = Feeder(action, first, self._shop.environment, now)
         if self._feeder:
             self._feeder.feed(self._next, now)
@@ -149,16 +150,17 @@ class Lane:
         job, shop = self._next[0], self._shop
         score = shop.scores[job.step.rule]
         score.problem = problem = printable(_explained(error, job))
-        forbidden = isinstance(error, Forbidden)
-        shop.report(Reason.NO_RIGHT if forbidden else Reason.ACTION, f"{job.step}: {problem}", 1)
+        hopeless = isinstance(error, Hopeless)
+        reason = Reason.NO_RIGHT if isinstance(error, Forbidden) else Reason.ACTION
+        shop.report(reason, f"{job.step}: {problem}", 1)
         # A rule that is plainly broken would fall ever further behind if each product got every try.
         pauses = limits.RETRY_PAUSES[: 1 if score.given_up else None]
-        if self._failures < len(pauses) and not forbidden:
+        if self._failures < len(pauses) and not hopeless:
             self._paused_until = now + pauses[self._failures] * (not score.given_up)
             self._failures += 1
             return
         self._failures = 0
-        score.given_up += not forbidden
+        score.given_up += not hopeless
         if shop.save(self._next.popleft(), self.destination, State.QUEUED):
             shop.backlog.fail(job, problem)
 
@@ -213,6 +215,16 @@ class Lane:
         self._done(feeder.let_go(now))
         self._part_with(feeder, now)
         return feeder.child.pid if feeder.child.status is None else None
+
+
+def _check_files(job: Job) -> None:
+    """A file never goes back to an older product, and a command must not take another for its own."""
+    for path in () if job.in_turn else job.step.reads:
+        if created_of(path) not in (None, job.product.created):
+            raise Hopeless(
+                f"{job.args[0]} was not run, because {path} holds a newer product. "
+                "To act on late products too, give each its own file, or use PIPE -close."
+            )
 
 
 def _explained(error: Exception, job: Job) -> str:

@@ -13,7 +13,7 @@ from relay.pqact.jobs import Job, Step
 from relay.pqact.lanes import Workshop
 from relay.pqact.rulebook import Rulebook
 from relay.pqact.rules import Firing, Rule
-from relay.pqact.ties import Ties
+from relay.pqact.ties import Ties, note_reads
 from relay.product import Product
 
 
@@ -66,6 +66,7 @@ class Planner:
         scores.last_unmatched.extend((each.group, each.name) for each in products[-limits.UNMATCHED_NAMES :])
 
     def _place(self, jobs: list[tuple[str, Job]], *, filed: bool) -> None:
+        note_reads(jobs)
         unwritten: set[str] = set()
         for (destination, job), claimed in zip(jobs, self._ties.of(jobs), strict=True):
             is_store = isinstance(ACTIONS[job.step.action], Store)

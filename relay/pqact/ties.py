@@ -9,6 +9,8 @@ import re
 import time
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from relay import limits
 from relay.pqact.backlog import State
 from relay.pqact.children import identity_of
@@ -91,6 +93,17 @@ def _files_read(jobs: list[tuple[str, Job]], index: int) -> Iterator[str]:
             or _is_named(os.path.basename(path), " ".join(command.args))
         ):
             yield path
+
+
+def note_reads(jobs: list[tuple[str, Job]]) -> None:
+    """Tell each command that is waited for in which files it expects to find its own product."""
+    for index, (_, command) in enumerate(jobs):
+        if command.step.options.wait:
+            overwritten = (path for path, job in jobs[:index] if job.step.options.overwrite)
+            named = (
+                path for path in overwritten if _is_named(os.path.basename(path), " ".join(command.args))
+            )
+            command.step = replace(command.step, reads=tuple(named))
 
 
 def _is_named(file: str, words: str) -> bool:

@@ -77,6 +77,12 @@ class Pooling:
                 "No other member of the pool is in service, so there is nowhere to move to. "
                 "Start one, or run `relay drain --undo` there."
             )
+        has_heir = any(mate.beat.able and not mate.beat.draining for mate in node.pool.mates.values())
+        if node.dialler.mate_addresses and node.pool.is_leading and not (undo or has_heir):
+            raise RelayError(
+                "No other member in service has the leader's rules ready, so none can take them over. "
+                "Give one the same leader_only files, and see `relay status` there."
+            )
         log.info("back in service" if undo else "draining")
         for each in self._nodes.values():
             each.balancer.drain(undo=undo)

@@ -91,6 +91,16 @@ def test_failures_are_listed_and_can_be_tried_again(tmp_path, action, complaint)
     assert content(block / "out") == content(tmp_path / "data/good") == b"12"
 
 
+@pytest.mark.parametrize("size", [200_000, 3_000_000])
+def test_a_command_for_one_product_gets_it_whole_though_the_engine_does_no_more(tmp_path, size):
+    data = os.urandom(size)
+    with running(tmp_path, f'ANY\t.\tPIPE\t-close sh -c "{GATE}; cat >draft; mv draft out"') as engine:
+        engine.take([made("a", data)])
+        engine.act()
+        (tmp_path / "data/open").touch()
+        wait_for(tmp_path / "data/out", data)
+
+
 def test_a_retry_keeps_its_place(tmp_path):
     rule = 'ANY\t.\tPIPE\t-close sh -c "if mkdir tried 2>/dev/null; then exit 1; fi; cat >>out"'
     products, everything = numbered(4)

@@ -57,6 +57,23 @@ def test_a_command_that_fails_for_good_lets_its_file_go(tmp_path, monkeypatch):
     assert acted(tmp_path, rules, *lettered("ab")) == {"seen": b"aab", "x": b"b"}
 
 
+def test_a_late_or_retried_product_does_not_show_it_a_newer_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "RETRY_PAUSES", ())
+    rules = (
+        'ANY\t.\tFILE\t-overwrite x\nANY\t.\tEXEC\t-wait sh -c "cat x >>seen; grep -qv a x"\n'
+        'ANY\t.\tEXEC\t-wait sh -c "printf . >>told"'
+    )
+    with running(tmp_path, rules) as engine:
+        finish(engine, made("a", b"a", created=1), made("c", b"c", created=3))
+        finish(engine, made("b", b"b", created=2, late=True), made("d", b"d", created=4, late=True))
+        assert engine.backlog.settle_failures([], retry=True) == 2
+        engine.maintain()
+        finish(engine)
+        refused = [job.product.name for job, _, error in engine.backlog.failures() if "newer" in error]
+    assert refused == ["a", "b"]
+    assert written(tmp_path / "data") == {"x": b"d", "seen": b"acd", "told": b"...."}
+
+
 def test_products_that_come_again_after_a_crash_do_not_show_it_a_later_file(tmp_path):
     (tmp_path / "pqact.conf").write_text(
         'ANY\t.\tFILE\t-overwrite x\nANY\t.\tEXEC\t-wait sh -c "cat x >>seen"'

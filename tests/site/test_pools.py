@@ -163,6 +163,15 @@ def signal_all(pids, how):
         os.kill(pid, how)
 
 
+def test_the_only_member_with_the_leaders_rules_refuses_to_drain(sandbox):
+    a, b = make_pool(sandbox, RULES)
+    b.configure(actions={"pqact": ["once.conf"]})
+    sandbox.start()
+    wait_until(lambda: own_row(a)["leading"] and a.status()["pool"]["members"][1]["state"] == "up", "a pool")
+    assert "none can take them over" in relay("drain", site=a, ok=False).said
+    assert own_row(a)["state"] == "up"
+
+
 def test_the_leaders_rules_move_and_skip_nothing(sandbox):
     a, b = make_pool(sandbox, RULES)
     a.configure(web={"listen": (web := sandbox.free_address())})
