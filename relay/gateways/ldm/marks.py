@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from relay.errors import DamagedError, RelayError
+from relay.errors import Reason, RelayError
 from relay.files import replacing
 from relay.gateways.ldm.messages import SIGNATURE_BYTES, Info
+from relay.queue.damage import set_aside
+from relay.reports import Report
 
 MARKS_FILE = "ldm-feeds.json"
 
@@ -28,7 +30,7 @@ class Mark(NamedTuple):
         return Mark(max(self.start, min(info.created, now) - latency), info.signature, before)
 
 
-def load_marks(path: Path) -> dict[str, Mark]:
+def load_marks(path: Path, report: Report = lambda *_: None) -> dict[str, Mark]:
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _VERSION:
@@ -43,7 +45,9 @@ def load_marks(path: Path) -> dict[str, Mark]:
         return {}
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
-    raise DamagedError(f"{path} is damaged. Delete it, and the last hour is asked for again.")
+    set_aside(path)
+    report(Reason.DAMAGED, f"{path} was damaged, so the last hour is asked for again", 1)
+    return {}
 
 
 def _signature(text: str) -> bytes | None:

@@ -65,7 +65,7 @@ class LdmSupply(Supply):
         with ExitStack() as stack:
             if directory:
                 stack.enter_context(claim_directory(directory))
-            self._saved = load_marks(self._file) if self._file else {}
+            self._saved = load_marks(self._file, Tally().report) if self._file else {}
             start = time.time() - limits.LDM_BACKLOG if since is None else since
             self._mark, self._saved_at = self._saved.get(self._key) or Mark(start), 0.0
             self._line = _Line(subscription, Sorter(rules), directory, self._mark.signature)

@@ -55,7 +55,7 @@ class Gateway:
         self._worker = worker
         self._context = Context(worker.site, self._load(), worker.tally.report, worker.may_export)
         self._marks_file = worker.site.directory / MARKS_FILE
-        self._saved = load_marks(self._marks_file)
+        self._saved = load_marks(self._marks_file, worker.tally.report)
         self._upstreams: dict[Source, Upstream] = {}
         self._reporters: dict[Rtstats, Reporter] = {}
         self._callers = Callers(self._context)

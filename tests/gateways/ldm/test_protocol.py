@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay.errors import DamagedError, Refusal, RelayError
+from relay.errors import Refusal, RelayError
 from relay.gateways.ldm import xdr
 from relay.gateways.ldm.access import Access
 from relay.gateways.ldm.asking import specs_for
@@ -24,6 +24,7 @@ from relay.gateways.ldm.serving import Server
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.ldm.statistics import VERSION, Statistics
 from relay.gateways.ldm.switching import Score
+from relay.reports import Tally
 from relay.subscriptions.feedtypes import ANY, EXP, parse_feedtype
 from relay.subscriptions.patterns import parse_patterns
 from tests.gateways.ldm.wire import made, wanted, whole
@@ -243,8 +244,9 @@ def test_marks_are_kept_and_strange_files_left_alone(tmp_path):
         load_marks(path)
     for text in ("", "[]", '{"version": 1, "marks": {"a": [1, "00"]}}'):
         path.write_text(text)
-        with pytest.raises(DamagedError, match="Delete it"):
-            load_marks(path)
+        tally = Tally()
+        assert load_marks(path, tally.report) == {}
+        assert (list(tally.counts), (tmp_path / "damaged-marks").read_text()) == (["damaged"], text)
 
 
 def test_statistics_are_those_of_ldm(shared):
