@@ -69,7 +69,7 @@ class Cursor(Supply):
         self._dated_below = self._log.ring.head if since <= time.time() else ENDLESS
         if first_position is None:
             first_position = self._log.position_at(since)
-        self._place = saved or Place(first_position, 0, ENDLESS, -1, since)
+        self._place = saved or self._starting_at(first_position)
         self._batch: tuple[Place, list[int]] | None = None
         self._end = ENDLESS if follow else self._log.ring.head
         if until is not None:
@@ -79,9 +79,16 @@ class Cursor(Supply):
         if in_background:
             self._bookmark.save_in_background()
 
+    def _starting_at(self, position: int) -> Place:
+        """It has the count of earlier products, so that a gap shows even before anything has been read."""
+        ordinal, first = self._log.ring.ordinal, self._log.seek(position)
+        return Place(
+            position, 0, ENDLESS, *((first.ordinal, first.latest) if first else (ordinal, time.time()))
+        )
+
     def _oldest(self, first_position: int | None) -> Place:
         oldest = self._log.seek(first_position or 0)
-        return Place(oldest.position if oldest else self._log.ring.head, 0, ENDLESS, -1, 0.0)
+        return self._starting_at(oldest.position if oldest else self._log.ring.head)
 
     def _resumed(self, place: Place | None) -> Place | None:
         """In a restored site or a new queue file, a later epoch may use the same positions again."""
@@ -205,7 +212,9 @@ class Cursor(Supply):
         if whole and self._log.is_whole(entry):
             entry.bundle.bodies = whole.body
             return indexes
+        self._bookmark.miss(record.position, record.end)
         if self._with_bodies:
+            self._log.on_damage(Suspicion(record.position, record.end, is_certain=False))
             lost = counted(len(indexes), "product")
             self._on_gap(f"{lost} in {columns.group} could no longer be read from the queue", len(indexes))
         return []

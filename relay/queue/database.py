@@ -38,6 +38,8 @@ def setting_aside_damage(site_directory: Path, files: str, loss: str) -> Iterato
             raise DamagedError(
                 f"{paths[0]} was damaged, and is set aside. The next start makes a new one."
             ) from None
+        if isinstance(error, sqlite3.Error):
+            raise RelayError(f"Cannot use {site_directory / files}: {error}. Check its disk.") from None
         raise
 
 

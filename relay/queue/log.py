@@ -72,7 +72,10 @@ class Log:
         if not (record := self._read(position, with_body=True)):
             return was_held or self._ought_to_hold(position)
         chunks = Entry.load(record).chunks
-        return any(not self._read(each, with_body=True) and self._ought_to_hold(each) for each in chunks)
+        return any(
+            not self._read(each, with_body=True) and (was_held or self._ought_to_hold(each))
+            for each in chunks
+        )
 
     def erase(self, position: int) -> None:
         """Make every reader pass over a damaged entry, even one that would not have come to the damage."""

@@ -4,7 +4,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import cache
 from heapq import merge
 from typing import NamedTuple
 
@@ -162,18 +162,6 @@ class Overflow:
                     self._taken.add(segment)
         if self.is_full:
             self._make_room(0, now)
-
-    def count_owed_only_to(self, key: bytes) -> int:
-        """How many of the site's own products in the spool would be owed to nobody without a hold."""
-        holds = self.holds.values()
-        others = [hold for hold in holds if hold is not self.holds[key]]
-        now, then = (cache(partial(owed_from, each)) for each in (holds, others))
-        count = 0
-        for record in (each for segment in self._log.owed.segments for each in segment.records()):
-            network, group, digest, own = _claim(record)
-            if own and not digest and now(network, group) <= record.position < then(network, group):
-                count += Entry.load(record).counted
-        return count
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -49,15 +49,22 @@ class Repairs:
 
     def list_spool(self) -> None:
         """At a stop. Start-up indexes the spool from its files, and could not tell what they have lost."""
-        is_empty = not (self._log.owed.segments or self._log.lagging.segments)
-        spooled = () if is_empty else self._index.between(0, self._log.ring.head)
+        spooled = self._index.between(0, self._log.ring.head) if self._spooled_records else ()
         listed = nlargest(REPAIRED_BUNDLES, (each for each in spooled if self._log.is_spooled(each.position)))
-        self._state.remember(b"", "spooled", b"", listed or None)
+        self._state.remember(
+            b"", "spooled", b"", [self._spooled_records, listed] if self._spooled_records else None
+        )
 
-    def check_spool(self) -> None:
-        listed = map(Held._make, self._state.recall(b"", "spooled").get(b"", ()))
-        self._note((each for each in listed if not self._log.is_spooled(each.position)), is_certain=True)
+    def check_spool(self, chunk_reach: int) -> None:
+        count, listed = self._state.recall(b"", "spooled").get(b"", (0, ()))
+        if self._spooled_records < count:
+            self._note(map(Held._make, listed), is_certain=True)
+            self._suspect(Suspicion(self._log.ring.tail, self._log.ring.tail + chunk_reach))
         self._state.remember(b"", "spooled", b"", None)
+
+    @property
+    def _spooled_records(self) -> int:
+        return self._log.owed.count + self._log.lagging.count
 
     def advance(self, now: float, seconds: float = _STEP_SECONDS) -> None:
         deadline, counts = time.monotonic() + seconds, Counter[str]()

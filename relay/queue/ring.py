@@ -45,11 +45,16 @@ class _File:
         self.map = mmap.mmap(
             self.descriptor, PAGE, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
         )
-        self.words = memoryview(self.map).cast("Q")
+        self.shared = memoryview(self.map).cast("Q")
+        self.words: list[int] | memoryview = self.shared.tolist() if writable else self.shared
+        """The writer goes by its own copy, so that harm to the first page cannot mislead it."""
+
+    def set(self, word: int, value: int) -> None:
+        self.words[word] = self.shared[word] = value
 
     def empty(self) -> None:
         if not os.fstat(self.descriptor).st_nlink:
-            self.words[_MOVED] = _EMPTIED
+            self.set(_MOVED, _EMPTIED)
             os.ftruncate(self.descriptor, PAGE)
 
     @property
@@ -63,13 +68,14 @@ class Ring:
         self.path = path
         self._opened = _File(path, writable)
         self.marker = self._opened.marker
+        self._is_writer = writable
         self._failures = self._made_good = 0
         if writable:
-            self._opened.words[_MOVED] = 0
+            self._opened.set(_MOVED, 0)
 
     def _follow(self) -> _File:
         """A resize moves the records to another file, at the same positions. Every read follows them."""
-        if self._opened.words[_MOVED]:
+        if self._opened.words[_MOVED] and not self._is_writer:
             self._opened = _File(self.path, writable=False)
         return self._opened
 
@@ -120,11 +126,13 @@ class Ring:
 
     @property
     def is_misshapen(self) -> bool:
-        """Whether its length or its identity has changed since it was opened."""
+        """Whether something else has changed its length or its first page."""
         file = self._opened
         identity = _IDENTITY.pack(_MAGIC, VERSION, file.capacity, file.marker)
         is_whole = os.fstat(file.descriptor).st_size == _size(file.capacity)
-        return not is_whole or file.read(0, len(identity)) != identity
+        if not is_whole or file.read(0, len(identity)) != identity:
+            return True
+        return any(file.shared[word] != file.words[word] for word in (_HEAD, _TAIL))
 
     @property
     def is_replaced(self) -> bool:
@@ -164,7 +172,8 @@ class Ring:
         return self._follow().words[_ORDINAL]
 
     def publish_counts(self, ids: int, ordinal: int) -> None:
-        self._follow().words[_IDS], self._follow().words[_ORDINAL] = ids, ordinal
+        self._opened.set(_IDS, ids)
+        self._opened.set(_ORDINAL, ordinal)
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
         file = self._follow()
@@ -195,21 +204,21 @@ class Ring:
 
     def append(self, start: bytes, body: Buffer) -> None:
         file, length = self._opened, len(start) + len(body)
-        words, head = file.words, file.words[_HEAD]
+        head = file.words[_HEAD]
         offset = head % file.capacity
-        words[_TAIL] = max(words[_TAIL], self.tail_after(length))
+        file.set(_TAIL, max(file.words[_TAIL], self.tail_after(length)))
         if (skipped := offset + length - file.capacity) > 0:
             # Or `seek` could find a record that a crash undid.
             write_at(file.descriptor, PAGE, bytes(skipped))
         # Filling the last page spares the kernel from reading its old content off the disk.
         write_at(file.descriptor, PAGE + offset, start, body, _ZEROS[: -(offset + length) % PAGE])
-        words[_HEAD] = head + length
+        file.set(_HEAD, head + length)
 
     def restart_at(self, head: int, tail: int) -> None:
-        words = self._opened.words
-        words[_TAIL] = min(head, max(tail, head + PAGE - self.capacity))
-        words[_SYNCED] = min(head, self.synced)
-        words[_HEAD] = head
+        file = self._opened
+        file.set(_TAIL, min(head, max(tail, head + PAGE - self.capacity)))
+        file.set(_SYNCED, min(head, self.synced))
+        file.set(_HEAD, head)
 
     def sync(self) -> None:
         """Make what has been appended durable. Any thread may call this."""
@@ -224,7 +233,8 @@ class Ring:
             raise
         if failures < self._failures:  # Linux told only the thread that synced at the same time.
             raise OSError(errno.EIO, os.strerror(errno.EIO))
-        file.words[_SYNCED], self._made_good = head, failures
+        file.set(_SYNCED, head)
+        self._made_good = failures
 
     def _write_again(self, file: _File, position: int, end: int) -> None:
         """Linux counts pages that it failed to write as clean, so a second sync alone would prove nothing."""
@@ -246,18 +256,18 @@ class Ring:
         other.publish_counts(self.id_count, self.ordinal)
         other.sync()
         # Set first, so that no crash leaves readers on a dead file. Until the rename, they just reopen it.
-        self._opened.words[_MOVED] = _MOVING
+        self._opened.set(_MOVED, _MOVING)
         try:
             other.path.replace(self.path.resolve())
         except OSError:
-            self._opened.words[_MOVED] = 0
+            self._opened.set(_MOVED, 0)
             raise
         old, self._opened = self._opened, other._opened
         sync(other.path.parent)
         return old.empty
 
     def close(self) -> None:
-        self._opened.words.release()
+        self._opened.shared.release()
         self._opened.map.close()
         self._opened.close_descriptor()
 

@@ -88,6 +88,10 @@ class Stream:
             return range(low, bisect_left(self.positions, end, low))
         return [place for place, position in enumerate(self.positions) if start <= position < end]
 
+    def count_between(self, start: int, end: int) -> int:
+        places = self.places_between(start, end)
+        return sum(count_products(Ranges.span(self.starts[place], self.ends[place])) for place in places)
+
     def since(self, position: int) -> Ranges:
         """The numbers from the first that is held at or after a position."""
         if self.last < position:

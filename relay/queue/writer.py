@@ -14,12 +14,12 @@ from relay import limits
 from relay.codec import cbor
 from relay.errors import Reason, RelayError
 from relay.files import sync
-from relay.product import Buffer
+from relay.product import SITES_GROUP, Buffer
 from relay.queue import records, recovery
 from relay.queue.annex import Annex
 from relay.queue.entries import ChunkLabel, Entry
 from relay.queue.history import History
-from relay.queue.holds import Hold
+from relay.queue.holds import Hold, owed_from
 from relay.queue.ids import SIGHTING_BYTES, Ids, Seen
 from relay.queue.index import Index
 from relay.queue.log import IDS_FILE
@@ -96,7 +96,7 @@ class Queue:
             elif record.kind == Kind.ENTRY and not (entry := Entry.load(record)).cached:
                 self._stream(entry).index(entry.bundle.start, entry.bundle.end, record.position)
         self.index.load_pages(indexed_from)
-        self.repairs.check_spool()
+        self.repairs.check_spool(current.chunk_reach)
         self._rebuild_history()
         for record in recovery.unapplied_records(self.ring, current, self.report):
             self._reapply(record)
@@ -106,6 +106,8 @@ class Queue:
         if not current.marker and self.ring.head:
             until = now + limits.DAY
             self.hold(b"lost", Hold("peers that were forgotten", b"", 0, own_only=True, until=until))
+            until = now + limits.CONSUMER_GRACE
+            self.hold(b"lost consumers", Hold("consumers that were forgotten", b"", 0, until=until))
         current.begin_epoch(self.ring.head, now)
         if self.ring.tail == self.ring.head < (end := self.log.archive.end):
             self.ring.restart_at(end, tail=end)
@@ -293,15 +295,24 @@ class Queue:
         self.index.trim(below, self.log.is_spooled, self.site, now)
 
     def _forget(self, key: bytes) -> None:
-        if (hold := self.overflow.holds[key]).is_site:
-            count, away = self.overflow.count_owed_only_to(key), format_duration(limits.PEER_MEMORY)
-            detail = f"{hold.name} has been away for {away}, so nothing is kept for it any more"
-            if count:
-                lost = f"{counted(count, 'product')} that this site published and no peer took"
-                self.report(Reason.GAP, f"{detail}. That drops {lost}", count)
-            else:
-                log.info("%s", detail)
+        hold, before = self.overflow.holds[key], list(self.overflow.holds.values())
         self.hold(key, None)
+        if not hold.is_site:
+            return
+        count = 0
+        for (origin, group), stream in self.index.streams[hold.network].items():
+            if origin == self.site and group != SITES_GROUP:
+                owed = (
+                    owed_from(holds, hold.network, group) for holds in (before, self.overflow.holds.values())
+                )
+                count += stream.count_between(*owed)
+        detail = f"{hold.name} has been away for {format_duration(limits.PEER_MEMORY)}, and is no longer waited for"
+        if count:
+            self.report(
+                Reason.GAP, f"{detail}. That drops {counted(count, 'product')} that no peer took", count
+            )
+        else:
+            log.info("%s", detail)
 
     def checkpoint(self) -> None:
         self._begin_checkpoint()
@@ -339,9 +350,12 @@ class Queue:
                 callback()
 
     def close(self) -> None:
-        if self.resizing:
-            self.resizing.abandon()
-        self.current.clean = True
         with self._parts:
+            self._replace_deleted_ring()
+            while self.resizing and self.ring.is_deleted:
+                self._continue_resize(self.resizing)
+            if self.resizing:
+                self.resizing.abandon()
             self.repairs.list_spool()
+            self.current.clean = True
             self.checkpoint()

@@ -1,6 +1,3 @@
-"""A real full disk: a small tmpfs in a mount namespace, where this file runs again as a script."""
-
-import subprocess
 import sys
 from contextlib import suppress
 from itertools import count
@@ -10,15 +7,11 @@ import pytest
 
 from relay import limits
 from tests.queue.harness import Bench, content
-
-ON_SMALL_DISK = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"']
+from tests.small_disk import fill_up, run_on_small_disk
 
 
 def test_a_full_disk_loses_nothing_acknowledged_and_can_be_drained(tmp_path):
-    if subprocess.run(["env", *ON_SMALL_DISK, tmp_path, "true"], capture_output=True).returncode:
-        pytest.skip("cannot mount a tmpfs")
-    script = [sys.executable, "-m", "tests.queue.test_full_disk", tmp_path]
-    subprocess.run([*ON_SMALL_DISK, tmp_path, *script], cwd=Path(__file__).parents[2], check=True)
+    run_on_small_disk("tests.queue.test_full_disk", tmp_path, "8m")
 
 
 def fill_restart_and_drain(directory):
@@ -32,9 +25,7 @@ def fill_restart_and_drain(directory):
     assert len(acknowledged) > 60
     with suppress(OSError):
         bench.close()
-    with suppress(OSError), (directory / "other").open("wb", buffering=0) as other:
-        while True:
-            other.write(bytes(4096))
+    fill_up(directory / "other")
     bench = Bench(directory)
     assert bench.contents() == acknowledged
     assert bench.offered() == [name for name, _ in acknowledged]

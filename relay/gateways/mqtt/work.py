@@ -1,6 +1,5 @@
 """The MQTT worker: a thread for each broker."""
 
-import sqlite3
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,8 +31,6 @@ class _Runner:
                     Bridge(worker, broker, self.standing, stack).run(self.stopping.is_set)
             except (RelayError, OSError) as error:
                 self.standing.fall("down", str(error))
-            except sqlite3.DatabaseError as error:
-                self.standing.fall("down", f"{file} cannot be used: {error}. Free some disk space.")
             self.stopping.wait(limits.MQTT_RETRY)
 
 

@@ -1,7 +1,6 @@
 """Which files have been published: one row for each that still exists."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import NamedTuple
 
 from sqlite_utils import Database, Migrations
 
-from relay.errors import RelayError
 from relay.queue.database import migrate
 
 _PAGE = 1000
@@ -77,7 +75,5 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
         # A power cut may undo the last rows. Their files are then sent again, and found to be duplicates.
         migrate(database, _migrations, path, synchronous="normal")
         yield Ledger(database)
-    except sqlite3.DatabaseError as error:
-        raise RelayError(f"Cannot use {path}: {error}. Check its disk and its owner.") from None
     finally:
         database.close()

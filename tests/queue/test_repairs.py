@@ -1,0 +1,106 @@
+import errno
+import os
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from relay import limits
+from relay.errors import Reason
+from relay.queue.ring import PAGE, Ring
+from relay.queue.streams import count_products
+from tests.queue.harness import CAPACITY, GROUP, HERE, content, flip, offset_of
+
+
+def fail(*_):
+    raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+
+def missed(bench):
+    return count_products(bench.shelf.stream((HERE.own.site, GROUP)).missed)
+
+
+def test_a_damaged_product_is_missed_and_can_be_inserted_again(open_bench):
+    bench = open_bench()
+    bench.fill(3)
+    flip(bench.directory / "queue", offset_of(75_000))
+    assert bench.offered() == ["0", "2"]
+    bench.tidy()
+    bench.close()
+    bench = open_bench()
+    assert missed(bench) == 1
+    assert [bench.publish((str(n), content(n))).duplicates for n in (2, 1)] == [[0], []]
+
+
+def test_no_flipped_bit_in_the_first_page_loses_a_product(open_bench):
+    bench, random = open_bench(), Random(0)
+    names = bench.fill(6)
+    for offset in [0, 16, 18, 24, *range(64, 112, 8), 66, 73, 74, 82]:
+        bench.close()
+        flip(bench.directory / "queue", offset, 1 << random.randrange(8))
+        bench = open_bench()
+        assert bench.offered() == names, offset
+
+
+def test_a_queue_that_is_cut_short_keeps_what_is_left(open_bench):
+    bench = open_bench()
+    names = bench.fill(10)
+    bench.close()
+    os.truncate(bench.directory / "queue", PAGE + bench.queue.current.position // 2 + 1000)
+    bench = open_bench()
+    assert bench.offered() == names[:5] and missed(bench) == 5
+
+
+def test_a_queue_that_is_deleted_while_in_use_loses_nothing(open_bench):
+    bench = open_bench()
+    names = bench.fill(10)
+    (bench.directory / "queue").unlink()
+    bench.close()
+    assert open_bench().offered() == names
+
+
+def test_an_unreadable_sector_costs_one_record(bench, monkeypatch):
+    bench.fill(3)
+    bad, pread = offset_of(75_000), os.pread
+    monkeypatch.setattr(os, "pread", lambda fd, n, at: fail() if at <= bad < at + n else pread(fd, n, at))
+    assert bench.offered() == ["0", "2"]
+
+
+def test_what_a_failed_sync_covered_is_written_again(bench, monkeypatch):
+    bench.fill(2)
+    with monkeypatch.context() as failing, pytest.raises(OSError):
+        failing.setattr(os, "fdatasync", fail)
+        bench.ring.sync()
+    written = []
+    monkeypatch.setattr("relay.queue.ring.write_at", lambda _, __, data: written.append(data))
+    bench.ring.sync()
+    assert sum(map(len, written)) == bench.ring.head == bench.ring.synced
+
+
+def test_forgetting_a_peer_says_what_it_was_owed(clock, bench):
+    bench.peer(away=True)
+    bench.fill(60)
+    clock.now += limits.PEER_MEMORY + 1
+    bench.tidy()
+    [(reason, detail, count)] = bench.reports
+    assert (reason, count) == (Reason.GAP, 60) and "peer has been away" in detail
+
+
+def test_the_draft_of_a_queue_does_not_outlast_a_crash(open_bench, tmp_path, monkeypatch):
+    (directory := tmp_path / "site").mkdir()
+    with monkeypatch.context() as dying, pytest.raises(OSError):
+        dying.setattr(os, "replace", fail)
+        dying.setattr(os, "unlink", lambda path: os.stat(path) and fail())
+        Ring.create(directory / "queue", CAPACITY)
+    [draft] = directory.iterdir()
+    open_bench()
+    assert not draft.exists()
+
+
+def test_an_idle_reader_does_not_keep_the_disk_of_the_file_before_a_resize(bench):
+    bench.fill(3)
+    with closing(Ring(bench.ring.path)) as idle, bench.ring.path.open("rb") as old:
+        bench.queue.resize(2 * CAPACITY)
+        while bench.queue.resizing or os.fstat(old.fileno()).st_size > PAGE:
+            bench.queue.maintain()
+        assert idle.read(0)
