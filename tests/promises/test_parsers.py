@@ -29,7 +29,7 @@ def test_valid_input_is_read_and_damaged_input_is_read_or_refused(name, seed, ef
         target.read(valid)
 
     @hypothesis.seed(seed)
-    @hypothesis.settings(max_examples=effort(8, 100), suppress_health_check=list(hypothesis.HealthCheck))
+    @hypothesis.settings(max_examples=effort(8, 100), phases=[hypothesis.Phase.generate])
     @hypothesis.given(st.randoms(use_true_random=True))
     def damage(random):
         for _ in range(5):
