@@ -36,7 +36,9 @@ def renew(names: tuple[str, ...], expires: float) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--old", is_flag=True, help="Spare its newest invitation.")
+@click.option(
+    "--old", is_flag=True, help="Spare its newest invitation, and keep serving what it has published."
+)
 @site_option
 def revoke(name: str, old: bool) -> None:
     """Withdraw a name's invitations, and all their descendants.

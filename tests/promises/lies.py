@@ -29,8 +29,8 @@ class Lie:
     reason = None
     """What an honest member must report. None if the lie does no harm that it could notice."""
 
-    def __init_subclass__(cls):
-        LIES.append(cls)
+    def __init_subclass__(cls, listed=True):
+        LIES.extend([cls] * listed)
 
     def __init__(self, scene):
         self.scene, self.dice, self.liar = scene, scene.dice, scene.liar
@@ -325,7 +325,12 @@ class GrantingNoCredit(Lie):
 class Nonsense(Lie):
     """Well-formed messages of any kind, in any state, with the values that lie at the edges."""
 
+    def __init__(self, scene):
+        super().__init__(scene)
+        self.own_bundle = seal(self.network, "own.a", [("a", b"")], 1)
+
     def act(self):
+        self.known = self.plausible()
         kinds = sorted(set().union(*messages.EXPECTED.values()), key=lambda kind: kind.__name__)
         in_turn = [
             each for each in kinds if each in messages.EXPECTED[messages.State.WITH_SITE] - {messages.Bye}
@@ -339,8 +344,8 @@ class Nonsense(Lie):
     def value(self, kind, name=""):
         choice = self.dice.choice
         match kind:
-            case _ if name in self.known():
-                return choice(self.known()[name])
+            case _ if name in self.known:
+                return choice(self.known[name])
             case inspect.Metadata():
                 return self.value(kind.type)
             case inspect.StructType() | inspect.NamedTupleType():
@@ -365,16 +370,15 @@ class Nonsense(Lie):
                 return choice([False, True])
         return None
 
-    def known(self):
+    def plausible(self):
         """Values by which a message gets past the first look-up."""
-        entries = [each.entry for each in self.liar.store.log[-20:]]
-        known = {
+        bundles = [self.own_bundle, *(each.entry.bundle for each in self.liar.store.log[-20:])]
+        return {
             "origin": [self.scene.origin.own.site, self.scene.leaf.own.site],
             "group": ["wx.obs", "wx.radar"],
             "numbers": [[], [0, 1], [0, ENDLESS], [ENDLESS - 1, ENDLESS]],
             "superseded": [[], [0, ENDLESS]],
-            "seal": [each.bundle.seal for each in entries],
-            "digest": [each.bundle.columns.digests[:16] for each in entries],
+            "seal": [each.seal for each in bundles],
+            "digest": [each.columns.digests[:16] for each in bundles],
             "chain": [site.own.chain for site in self.scene.honest],
         }
-        return {name: values for name, values in known.items() if values}

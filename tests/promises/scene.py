@@ -109,6 +109,10 @@ class Scene(Mesh):
                 longest[kind] = max(longest[kind], each.time - self.published[each.group, each.name][1])
         return longest
 
+    def is_complete(self):
+        got = {(each.group, each.name) for each in self.got(self.reader)}
+        return all(each in got or "odd" in each[1] for each in self.published)
+
     def check(self):
         assert self.honest_links() == self._honest_links, "a link between honest members was ended"
         for site in self.honest:
@@ -139,12 +143,17 @@ class Scene(Mesh):
         """Once the liar has gone, nothing of what it said stays in memory."""
         self.lies = []
         self.liar.crash()
-        self.run(3 * limits.PROMISE_WAIT)
-        for node in (site.node for site in self.honest):
-            receiver = node.receiver
-            assert not (receiver.inflows or receiver.waiting_bytes or receiver.assembler.assemblies)
-            assert not any(source.offered_ranges or source.waiting_bytes for source in receiver.suppliers)
-            assert not node.fetcher._errands
+        assert (
+            self.run_until(lambda: not any(map(_leftovers, self.honest)), 3 * limits.PROMISE_WAIT, 1)
+            is not None
+        )
+
+
+def _leftovers(site):
+    receiver = site.node.receiver
+    counts = [each.offered_ranges or each.waiting_bytes for each in receiver.suppliers]
+    tables = receiver.inflows, receiver.assembler.assemblies, site.node.fetcher._errands
+    return any(tables) or any(counts) or receiver.waiting_bytes
 
 
 def seal(network, group, products, first, when=FIRST_MOMENT, **changes):

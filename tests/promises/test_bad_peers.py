@@ -22,7 +22,8 @@ def small_tables(monkeypatch):
 def played(lies, seed, seconds):
     scene = Scene(seed)
     scene.play(lies, seconds)
-    scene.run(LONGEST_DELAY["others"])
+    scene.run(2)
+    scene.run_until(scene.is_complete, LONGEST_DELAY["others"], step=1)
     scene.check()
     assert all(delay < LONGEST_DELAY[kind] for kind, delay in scene.delays().items()), scene.delays()
     return scene
@@ -30,9 +31,8 @@ def played(lies, seed, seconds):
 
 @pytest.mark.parametrize("lie", LIES, ids=lambda lie: lie.__name__)
 def test_one_lie(lie, seed, effort):
-    scene = played([lie], seed, effort(6, 60))
+    scene = played([lie], seed, effort(5.5, 60))
     assert lie.reason is None or lie.reason in scene.reasons()
-    print(dict(scene.delays()), scene.reasons())
     scene.check_that_all_is_let_go()
 
 
@@ -41,7 +41,7 @@ def test_lies_mixed_at_random(seed, effort, record_property):
     for each in range(seed, seed + runs):
         lies = Random(each).sample(LIES, 2 + each % 4)
         print(f"seed {each}:", *(lie.__name__ for lie in lies))
-        scene = played(lies, each, effort(6, 20))
+        scene = played(lies, each, effort(5.5, 20))
         longest = {kind: max(longest[kind], scene.delays()[kind]) for kind in longest}
         scene.check_that_all_is_let_go()
     record_property("mixes", runs)

@@ -104,6 +104,8 @@ def test_keys_change_and_the_old_one_is_shut_out(pair):
         assert [each.status()["networks"][0]["sites_down"] for each in pair] == [[], []]
         assert "Revoked 1 invitation" in relay("revoke", "site", "--old", site=root).said
     assert load_credentials(root.site).has_revoked(load_credentials(root.site).invited[0])
+    served = harness.relay("read", str(root.invite("reader")), "wx", "--once", "--json").stdout
+    assert b'"site 0"' in served
     wait_until(lambda: "is revoked" in site.log_file.read_text(), "the revocation")
     assert "the pass of site is revoked" not in site.log_file.read_text()
     site.stop(signal.SIGKILL)
