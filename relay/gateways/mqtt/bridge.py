@@ -25,6 +25,7 @@ from relay.local.worker import Worker
 from relay.subscriptions.parsing import load_subscription
 
 _TICK = 0.1
+_LAST_ACKNOWLEDGEMENTS = 0.5  # Time for a broker to read them, or it would repeat their messages.
 
 
 class Bridge:
@@ -48,7 +49,9 @@ class Bridge:
         """What the broker has yet to answer of the greeting, or None before it is greeted."""
         self._denied: list[str] = []
         self._bytes_received = 0
-        self._dial_at = self._tick_at = 0.0
+        self._passed_over = False
+        """A message was not taken, so no later one may be. A broker repeats them only on a new connection."""
+        self._dial_at = self._tick_at = self._unsettled_at = 0.0
         self._pause = _TICK
         stack.callback(self._hang_up)
         self._follow_queue()
@@ -81,7 +84,7 @@ class Bridge:
 
     def _turn(self, *, taking: bool) -> None:
         now = time.monotonic()
-        if taking and not self._connection and now >= self._dial_at and not self._inflow.is_full:
+        if taking and not self._connection and now >= self._dial_at and not self._inflow.is_busy:
             self._connection = Connection(
                 self._broker.login, self._client_id, self._birth, self._standing.wake
             )
@@ -101,19 +104,38 @@ class Bridge:
             self._wait(waits)
 
     def _converse(self, connection: Connection, *, taking: bool) -> list[tuple[int | None, float]]:
-        messages = [] if self._inflow.is_full else connection.read()
+        is_stuck = self._inflow.is_full
+        messages = [] if self._inflow.is_busy else connection.read()
         if not connection.accepted:
             return []
         if self._requests is None:
             self._requests = self._greet(connection)
         for message in messages if taking else ():
             self._bytes_received += len(message.payload)
-            self._inflow.add(self._arrivals(message), message.mid)
+            if is_stuck or (self._passed_over and message.mid):
+                self._pass_over(message)
+            else:
+                self._inflow.add(self._arrivals(message), message.mid)
+        self._ask_again_when_there_is_room(connection)
         while self._host and self._host.requests:
             connection.publish(self._host.requests.pop(), qos=0)
         self._outflow.settle(connection)
         is_ready = self._is_greeted(connection, self._requests) and taking and not connection.problem
         return self._outflow.send(connection) if is_ready else []
+
+    def _pass_over(self, message: Message) -> None:
+        """It was read only for the answers behind it. Unacknowledged, it stays at the broker."""
+        if message.mid:
+            self._passed_over = True
+        else:
+            detail = f"{message.topic[:300]} came at QoS 0 while nothing could enter the queue, and is lost"
+            self._standing.report(Reason.GAP, detail, 1)
+
+    def _ask_again_when_there_is_room(self, connection: Connection) -> None:
+        if not self._passed_over or self._inflow.is_full or self._inflow.owes_acknowledgements:
+            self._unsettled_at = time.monotonic()
+        elif time.monotonic() > self._unsettled_at + _LAST_ACKNOWLEDGEMENTS:
+            connection.problem = "The queue has room again, so the bridge dials anew for what waits there."
 
     @property
     def _filters(self) -> list[str]:
@@ -179,6 +201,7 @@ class Bridge:
         if self._connection:
             self._connection.close()
         self._connection = self._requests = None
+        self._passed_over = False
 
     def _show(self) -> None:
         problems = [(each, "Allow it in the broker's access list.") for each in self._denied]
@@ -203,9 +226,9 @@ class Bridge:
                 waiter.register(descriptor, select.POLLIN)
         if self._connection and (descriptor := self._connection.descriptor) is not None:
             events = (
-                select.POLLIN * (not self._inflow.is_full) | select.POLLOUT * self._connection.wants_write
+                select.POLLIN * (not self._inflow.is_busy) | select.POLLOUT * self._connection.wants_write
             )
-            if self._connection.has_unread and not self._inflow.is_full:
+            if self._connection.has_unread and not self._inflow.is_busy:
                 timeout = 0.0
             if events:
                 waiter.register(descriptor, events)

@@ -85,6 +85,15 @@ class Inflow:
         return len(self._arrivals) >= limits.MQTT_GATHERED or self._weight >= limits.MQTT_UNACKNOWLEDGED_BYTES
 
     @property
+    def is_busy(self) -> bool:
+        """It is full, and will soon have room, so that the broker may be left unread until then."""
+        return self.is_full and not self.problem
+
+    @property
+    def owes_acknowledgements(self) -> bool:
+        return bool(self._mids or self._storing_mids)
+
+    @property
     def is_settled(self) -> bool:
         return not (self._arrivals or self._mids or self._storing)
 

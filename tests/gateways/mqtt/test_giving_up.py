@@ -17,7 +17,8 @@ from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
 from relay.gateways.mqtt.inflow import Arrival, Inflow
 from relay.gateways.mqtt.standing import Standing
-from tests.gateways.mqtt.brokers import NUMBERS, products, publish
+from relay.local.inlet import Inlet
+from tests.gateways.mqtt.brokers import NUMBERS, bridge, products, publish, worker
 from tests.gateways.mqtt.web import notification, serving
 
 
@@ -96,3 +97,28 @@ def test_a_spool_that_fills_midway_loses_and_repeats_nothing(sandbox, monkeypatc
     inflow.close()
     assert site.count() == len(values)
     assert products(site, "wx")[-1].data == values[-1]
+
+
+class Relaying(Inlet):
+    """As when products come from a peer, a full spool does not refuse it."""
+
+    _is_relaying = True
+
+
+def test_a_full_spool_holds_up_only_what_comes_in(sandbox, broker, group, stem):
+    site, absent = sandbox.site("full", queue_size="4MB", spool_size="1MB"), sandbox.site("absent")
+    site.join(absent.invite("full", publish=f"{group}.*", may_export=True))
+    bridge(site, {"url": broker.url, "receive": f"{group}.in", "send": f"{group}.out", "network": "absent"})
+    probe, values = broker.probe(f"{stem}/out/#"), [bytes([number % 2]) * 250_000 for number in range(200)]
+    for value in values:
+        probe.publish(f"{stem}/in/valve", value)
+    wait_until(lambda: "spool is full" in str(worker(site)["problems"]), "the spool to fill")
+    wait_until(lambda: worker(site)["peers"][0]["bytes_received"] >= 250_000 * len(values), "all to be read")
+    with Relaying(site.directory, network="absent") as inlet:
+        for number in range(50):  # More than the broker takes without answering.
+            inlet.send(f"{group}.out", str(number), b"")
+    probe.expect(50)
+    site.configure(spool_size="100MB")
+    probe.publish(f"{stem}/in/end", b"")
+    wait_until(lambda: products(site, f"{group}.in")[-1].name == "end", "the rest", interval=0.1)
+    assert [each.data for each in products(site, f"{group}.in")] == [*values, b""]
