@@ -81,6 +81,19 @@ class PassOf(Record, tag="pass-of"):
     id: bytes
 
 
+class Revocations(Record, tag="revocations"):
+    """The answer is some of those that the site knows, in the order in which it learned them."""
+
+    network: bytes
+    first: Count
+
+
+class Revoke(Record, tag="revoke"):
+    """A signed revocation that a gateway brought."""
+
+    signed: bytes
+
+
 class Follow(Record, tag="follow"):
     """Keep the queue from `needed` on. If `read` is given, answer once the queue has grown past it."""
 
@@ -142,7 +155,8 @@ class Failed(Record, tag="failed"):
 
 
 Command = Fetch | Status | View | Reload | Drain | Checkpoint
-Request = Publish | Upload | Sealed | SealedChunk | PassOf | Follow | Duty | Command
+FromGateway = Sealed | SealedChunk | PassOf | Revocations | Revoke
+Request = Publish | Upload | FromGateway | Follow | Duty | Command
 Reply = Published | Fate | Refused | Done | Failed
 
 

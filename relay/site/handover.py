@@ -1,22 +1,25 @@
 """The way in for bundles that some site sealed and a gateway brought. It joins that of a peer's bundles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from blake3 import blake3
 
 from relay import limits
 from relay.codec.bundle import Bundle
+from relay.codec.records import unpack
 from relay.errors import Reason, Refusal
 from relay.local import control
 from relay.peer.context import Context, disk_refusal
 from relay.peer.node import Node
 from relay.peer.parcel import Parcel
 from relay.product import Buffer
-from relay.trust.keys import STAMP_BYTES
+from relay.trust.keys import STAMP_BYTES, message_of
+from relay.trust.network import Revocation
 from relay.words import format_time
 
 _CHUNKS_PER_TURN = 64
+_REVOCATIONS_PER_TURN = 64
 _REMEMBERED_SEALS = 20_000
 
 
@@ -29,10 +32,17 @@ class Handover:
         self._genuine: set[bytes] = set()
         """Hashes of seals that were verified lately. Each is shown at least twice."""
 
-    def take(self, request: control.Sealed | control.SealedChunk, body: Buffer) -> control.Reply:
+    def take(self, request: control.FromGateway, body: Buffer) -> control.Reply:
         try:
-            if isinstance(request, control.SealedChunk):
-                return self._put_chunk(request.number, body)
+            match request:
+                case control.SealedChunk():
+                    return self._put_chunk(request.number, body)
+                case control.PassOf():
+                    return control.Done(chain_of(self._nodes, request))
+                case control.Revocations():
+                    return self._revocations(request.network, request.first)
+                case control.Revoke():
+                    return self._revoke(request.signed)
             self._last = None
             node = self._node_for(request.chain)
             self._last = node, self._verified(node, request, body)
@@ -41,7 +51,15 @@ class Handover:
             refusal = error if isinstance(error, Refusal) else disk_refusal(error)
             return control.Refused(refusal.reason, refusal.detail)
 
-    def _node_for(self, chain: list[bytes]) -> Node:
+    def _revocations(self, network: bytes, first: int) -> control.Done:
+        known = self._nodes[network].context.network.revocations.values() if network in self._nodes else ()
+        return control.Done(list(islice(known, first, first + _REVOCATIONS_PER_TURN)))
+
+    def _revoke(self, signed: bytes) -> control.Done:
+        self._node_for(unpack(message_of(signed), Revocation).chain).standing.revoke([signed])
+        return control.Done()
+
+    def _node_for(self, chain: Sequence[bytes]) -> Node:
         # The root is compared first, so that strangers' passes are never parsed or cached.
         for node in self._nodes.values():
             if chain and chain[0] == node.context.network.own.chain[0]:

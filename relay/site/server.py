@@ -16,7 +16,7 @@ from relay.errors import RelayError
 from relay.local import control
 from relay.peer.node import Node
 from relay.queue.holds import Hold
-from relay.site.handover import Handover, chain_of
+from relay.site.handover import Handover
 from relay.site.intake import Intake, Submissions
 from relay.site.pooling import Pooling
 from relay.site.workers import Workers
@@ -85,10 +85,8 @@ class _Session:
         if isinstance(request, control.Publish | control.Upload):
             if reply := self._submissions.take(request, body):
                 self.reply(reply)
-        elif isinstance(request, control.Sealed | control.SealedChunk):
+        elif isinstance(request, control.FromGateway):
             self.reply(self._handover.take(request, body))
-        elif isinstance(request, control.PassOf):
-            self.reply(control.Done(chain_of(self._server.nodes, request)))
         elif isinstance(request, control.Follow):
             self._follow(request)
         else:

@@ -126,7 +126,7 @@ def date_of(seconds: int) -> bytes:
 def shared_headers(path: str, groups: Sequence[str], received: float, stamps: bytes) -> bytes:
     """Servers judge age by Injection-Date, so a product is taken however long ago it was created."""
     return (
-        b"Path: %b!%b\r\nFrom: %b\r\nNewsgroups: %b\r\nInjection-Date: %b\r\nRelay-Path: %b\r\n"
+        b"Path: %b!%b\r\nFrom: %b\r\nNewsgroups: %b\r\nInjection-Date: %b\r\n%b"
         b"MIME-Version: 1.0\r\nContent-Type: text/plain; charset=ISO-8859-1\r\n"
         b"Content-Transfer-Encoding: 8bit\r\n"
     ) % (
@@ -135,5 +135,5 @@ def shared_headers(path: str, groups: Sequence[str], received: float, stamps: by
         SENDER,
         ",".join(groups).encode(),
         date_of(int(min(received, time.time()))),
-        stamps.hex().encode(),
+        b"Relay-Path: %b\r\n" % stamps.hex().encode() if stamps else b"",
     )

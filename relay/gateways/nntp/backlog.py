@@ -11,6 +11,7 @@ from relay.gateways.nntp.exports import Exports
 from relay.gateways.nntp.letters import short_hash
 from relay.gateways.nntp.offering import Outcome
 from relay.gateways.nntp.outgoing import Draft, Shipment
+from relay.gateways.nntp.revoking import Herald, Notice
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.unsealed import PATH_ATTRIBUTE
 from relay.local.bookmark import Place
@@ -38,6 +39,7 @@ class Backlog:
         self.peer, self.read = peer, read
         self.is_caught_up = False
         self.unanswered: set[bytes] = set()
+        self.herald = Herald(exports, peer.crosspost)
         self._report = worker.tally.report
         self._exports = exports
         self._open: dict[Shipment, _Open] = {}
@@ -119,6 +121,7 @@ class Backlog:
         paths = [str(each or "") for each in entry.bundle.columns.attributes.get(PATH_ATTRIBUTE, [""])]
         if peer.name in shipment.path.split("!")[1:] or all(peer.name in each.split("!") for each in paths):
             return None
+        self.herald.note(entry.network, group)
         shipment.groups = list(dict.fromkeys(filter(None, (group, peer.crosspost))))
         return shipment
 
@@ -132,7 +135,13 @@ class Backlog:
         self.unanswered.update(draft.message_id for draft in drafts)
         return drafts
 
-    def settle(self, draft: Draft, outcome: Outcome, words: str) -> None:
+    def settle(self, draft: Draft | Notice, outcome: Outcome, words: str) -> None:
+        if isinstance(draft, Notice):
+            del self.herald.unanswered[draft.message_id]
+            if outcome is Outcome.REFUSED:
+                detail = f"{self.peer.name} refused a revocation: {words or 'see its news log'}"
+                self._report(Reason.DECLINED, detail, 1)
+            return
         self.unanswered.remove(draft.message_id)
         if outcome is Outcome.UNREADABLE:
             self._report_unsent(draft.shipment, words)

@@ -16,7 +16,7 @@ from relay.local.directory import Site
 from relay.product import Buffer
 from relay.reports import Report
 
-Request = tuple[control.Sealed | control.SealedChunk, Buffer]
+Request = tuple[control.FromGateway, Buffer]
 
 
 class Delivery:

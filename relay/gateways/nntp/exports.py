@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from relay.archive.archive import whole_log
 from relay.errors import Reason, Refusal
@@ -43,7 +44,13 @@ class Exports:
         if time.monotonic() > self._chains_until:
             self._chains, self._chains_until = {}, time.monotonic() + _PASS_MEMORY
         if (network, pass_id) not in self._chains:
-            if not (answer := control.ask(self._worker.site, control.PassOf(network, pass_id))):
-                raise ConnectionResetError("relayd is not running")
-            self._chains[network, pass_id] = answer.result
+            self._chains[network, pass_id] = self._ask(control.PassOf(network, pass_id))
         return self._chains[network, pass_id]
+
+    def revocations(self, network: bytes, first: int) -> list[bytes]:
+        return list(self._ask(control.Revocations(network, first)))
+
+    def _ask(self, request: control.Request) -> Any:
+        if not (answer := control.ask(self._worker.site, request)):
+            raise ConnectionResetError("relayd is not running")
+        return answer.result

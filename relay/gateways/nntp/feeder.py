@@ -10,6 +10,7 @@ from relay.errors import Reason, Refusal
 from relay.gateways.nntp.backlog import Backlog
 from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.outgoing import Draft
+from relay.gateways.nntp.revoking import Notice
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.standing import Standing, cause_of
 from relay.reports import log
@@ -61,7 +62,8 @@ class Feeder:
             return "down", cause_of(error)
 
     async def _converse(self, stream: trio.SocketStream) -> tuple[str, str]:
-        offering = Offering[Draft](self.backlog.peer, self._settle)
+        offering = Offering[Draft | Notice](self.backlog.peer, self._settle)
+        offering.unoffered.extend(self.backlog.herald.unanswered.values())
         self._heard_at, ending = trio.current_time(), ("down", "it closed the connection")
         try:
             async with trio.open_nursery() as nursery:
@@ -76,7 +78,7 @@ class Feeder:
             pass
         return ending
 
-    async def _read(self, stream: trio.SocketStream, offering: Offering[Draft]) -> None:
+    async def _read(self, stream: trio.SocketStream, offering: Offering[Draft | Notice]) -> None:
         while True:
             with trio.move_on_after(limits.NNTP_ANSWER_WAIT / 4):
                 if not (data := await stream.receive_some()):
@@ -90,7 +92,7 @@ class Feeder:
             if offering.awaits_answer and trio.current_time() > self._heard_at + limits.NNTP_ANSWER_WAIT:
                 raise Refusal(Reason.SILENT, "it has stopped answering")
 
-    def _settle(self, draft: Draft, outcome: Outcome, words: str) -> None:
+    def _settle(self, draft: Draft | Notice, outcome: Outcome, words: str) -> None:
         self.backlog.settle(draft, outcome, words)
         self._is_doubted &= outcome is not Outcome.TAKEN
 
@@ -99,10 +101,11 @@ class Feeder:
         if self.standing.become("up"):
             log.info("feeding %s", self.backlog.peer.name)
 
-    async def _write(self, stream: trio.SocketStream, offering: Offering[Draft]) -> None:
+    async def _write(self, stream: trio.SocketStream, offering: Offering[Draft | Notice]) -> None:
         while True:
             self._nudge = trio.CancelScope()
             if offering.is_open:
+                offering.unoffered.extend(self.backlog.herald.news(trio.current_time()))
                 offering.unoffered.extend(self.backlog.more())
             if not offering.awaits_answer:
                 self._heard_at = trio.current_time()

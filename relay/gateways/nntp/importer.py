@@ -15,6 +15,7 @@ from relay.gateways.nntp.articles import Article
 from relay.gateways.nntp.delivery import Delivery
 from relay.gateways.nntp.gathering import Gathering
 from relay.gateways.nntp.letters import Label, Letter, Piece, Sealing
+from relay.gateways.nntp.revoking import is_notice, revocation_in
 from relay.gateways.nntp.session import PASSING, Arrival
 from relay.gateways.nntp.setup import Setup
 from relay.gateways.nntp.staging import Staging
@@ -55,7 +56,7 @@ class Importer:
         """For each article, why it is refused, or None once it is safe on disk."""
         try:
             with self._working() as delivery, self._staging.transaction(durable=True):
-                opened = [self._open(arrival, setup) for arrival in arrivals]
+                opened = [self._open(delivery, arrival, setup) for arrival in arrivals]
                 refused = self._verify_seals(delivery, [each for each in opened if isinstance(each, _Opened)])
                 return [
                     self._stage(delivery, each, refused) if isinstance(each, _Opened) else each
@@ -94,11 +95,14 @@ class Importer:
                     )
                     self._staging.forget(tag)
 
-    def _open(self, arrival: Arrival, setup: Setup) -> _Opened | Refusal | None:
+    def _open(self, delivery: Delivery, arrival: Arrival, setup: Setup) -> _Opened | Refusal | None:
         try:
             if isinstance(arrival.text, Refusal):
                 return arrival.text
             article = articles.parse_article(arrival.text)
+            if is_notice(arrival.message_id):
+                [reply] = delivery.ask([(control.Revoke(revocation_in(article.body)), b"")])
+                return Refusal(reply.reason, reply.detail) if isinstance(reply, control.Refused) else None
             if not letters.tag_and_mark(arrival.message_id):
                 self._adopter.publish(arrival, article, setup.publish)
                 return None

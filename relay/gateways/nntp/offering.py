@@ -11,6 +11,8 @@ from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.wire import END, Splitter
 from relay.words import printable
 
+NNTP_KEEPALIVE = 1 * limits.MINUTE  # LIMIT: Firewalls forget a quiet connection after a few minutes.
+
 _BURST_BYTES = 256 * 1024
 
 
@@ -62,13 +64,16 @@ class Offering(Generic[T]):
         """The text of what IHAVE offered. Once the peer wants it, the offer cannot be taken back."""
         self._asked: deque[tuple[bytes, T]] = deque()
         self._postponed: deque[tuple[float, T]] = deque()
+        self._heard_at = 0.0
+        self._is_probing = False
 
     @property
     def awaits_answer(self) -> bool:
-        return bool(self._asked) or not self.is_open
+        return bool(self._asked) or self._is_probing or not self.is_open
 
     def receive(self, data: bytes, now: float) -> None:
         self._splitter.add(data)
+        self._heard_at = now
         while (line := self._splitter.line()) is not None:
             if not (self._on_answer(line, now) if self.is_open else self._greeting(line[:3])):
                 raise self._unexpected(line)
@@ -115,6 +120,9 @@ class Offering(Generic[T]):
         return self.is_open
 
     def _on_answer(self, line: bytes, now: float) -> bool:
+        if self._is_probing:
+            self._is_probing = False
+            return line[:3] != b"400"
         if not self._asked:
             return False
         command, offer = self._asked.popleft()
@@ -138,8 +146,12 @@ class Offering(Generic[T]):
             due.append(self._postponed.popleft()[1])
         self.unoffered.extendleft(reversed(due))
         pieces, self._commands = self._commands, []
-        if self.is_open:
+        if self.is_open and not self._is_probing:
             pieces += self._stream() if self._streams else self._take_turn()
+        if not self.awaits_answer and now > self._heard_at + NNTP_KEEPALIVE:
+            # Every server answers this in one line, whereas INN hangs up after some that it does not know.
+            pieces.append(b"MODE STREAM\r\n")
+            self._is_probing = True
         return b"".join(pieces)
 
     def _stream(self) -> Iterator[bytes]:

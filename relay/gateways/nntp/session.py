@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.nntp import letters
+from relay.gateways.nntp.revoking import is_notice
 from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.wire import END, Splitter, reply
 from relay.reports import Report
@@ -170,6 +171,8 @@ class Session:
     def _wants(self, peer: Peer, offered: bytes) -> bool:
         if sealed := letters.tag_and_mark(offered):
             return not self._host.is_known(*sealed)
+        if is_notice(offered):
+            return True
         if not peer.trust.text:
             self._report(Reason.NO_RIGHT, "it offered an article that has no seal, and is not trusted", 1)
         return bool(peer.trust.text)

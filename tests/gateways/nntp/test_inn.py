@@ -115,6 +115,23 @@ def test_a_forgery_that_inn_passes_on_is_refused_and_shadows_nothing(chain):
     assert [each.data for each in arrived(far, "held", 1)] == [b"Tornado"]
 
 
+def test_a_publishers_revocation_crosses_inn_and_a_readers_does_not(chain):
+    near, far, _ = chain
+    arrived(far, "wx.made", 1)
+    for name, groups in ("onlooker", ""), ("rogue", "wx.*"):
+        near.invite(name, publish=groups)
+        relay("revoke", name, site=near)
+    wait_until(lambda: "that rogue was given" in far.log_file.read_text(), "far to hear of the revocation")
+    assert "onlooker" not in far.log_file.read_text()
+
+
+def test_inn_answers_any_number_of_keep_alives(chain):
+    with talking(chain[2].address) as client:
+        client.say("AUTHINFO USER relay")
+        client.say("AUTHINFO PASS s3cret")
+        assert {client.say("MODE STREAM")[:3] for _ in range(30)} == {"203"}
+
+
 def test_a_refusal_by_inn_is_named(chain):
     publish(chain[0], "unknown.there", {"lost": b""})
     refusal(chain[0], "declined", "inn.test refused 'lost' in unknown.there")

@@ -105,6 +105,20 @@ def test_what_was_put_off_is_offered_again_in_its_order():
     assert client.take(5) == offers == b"CHECK <a@x>\r\nCHECK <b@x>\r\n"
 
 
+@pytest.mark.parametrize(("streaming", "answer"), [(True, b"203 ok\r\n"), (False, b"500 what?\r\n")])
+def test_an_idle_feed_is_kept_alive_and_must_answer(streaming, answer):
+    client = Offering(peer(streaming=streaming), None)
+    client.receive(b"200 hi\r\n" + answer * streaming, 0)
+    client.take(0)
+    for now in (100, 200):
+        assert (client.take(now - 90), client.awaits_answer) == (b"", False)
+        assert (client.take(now), client.awaits_answer) == (b"MODE STREAM\r\n", True)
+        client.unoffered.extend([offer(b"a")] * (now == 200))
+        assert client.take(now) == b""
+        client.receive(answer, now)
+    assert client.take(200).endswith(b" <a@x>\r\n")
+
+
 def test_ihave_passes_over_what_cannot_be_read():
     def gone():
         raise Refusal(Reason.GAP, "it has left the queue")
