@@ -16,6 +16,7 @@ from relay.peer.connection import BROKEN, Connection
 from relay.peer.context import Context
 from relay.peer.dialling import Dial
 from relay.peer.link import Link
+from relay.peer.lobby import Lobby
 from relay.peer.messages import Frame, Hello, State
 from relay.peer.node import Node
 from relay.peer.timekeeper import Timekeeper
@@ -34,7 +35,7 @@ class Driver:
         self._nursery = nursery
         self._timekeeper = timekeeper
         self._dialler_context = dialler_context()
-        self._strangers: dict[trio.CancelScope, None] = {}
+        self._strangers = Lobby(limits.HANDSHAKES)
         self._connections = 0
         self._sleep = trio.CancelScope()
         self.clock.on_earlier_deadline = self._reschedule
@@ -94,14 +95,9 @@ class Driver:
     ) -> None:
         """Take an incoming connection. `nodes` is by network, with the site's own first."""
         with trio.CancelScope(relative_deadline=limits.HANDSHAKE_WAIT) as stranger:
-            # Silent strangers must not be able to shut members out, so the oldest makes way.
-            if len(self._strangers) >= limits.HANDSHAKES:
-                oldest = next(iter(self._strangers))
-                oldest.cancel()
-                del self._strangers[oldest]
-            self._strangers[stranger] = None
             try:
-                address = format_address(*stream.socket.getpeername()[:2])
+                host, port = stream.socket.getpeername()[:2]
+                self._strangers.enter(stranger.cancel, host)
                 with closing(Connection(stream, context, dialled=False)) as connection:
                     await connection.handshake()
                     while not (frames := await connection.receive(limits.HANDSHAKE_FRAME_BYTES)):
@@ -109,11 +105,13 @@ class Driver:
                     network = frames[0].message.network if isinstance(frames[0].message, Hello) else b""
                     node = nodes.get(network) or next(iter(nodes.values()))
                     self.read_clock()
-                    await self._carry(node, node.accepted(address), connection, frames, stranger)
+                    await self._carry(
+                        node, node.accepted(format_address(host, port)), connection, frames, stranger
+                    )
             except (*BROKEN, Refusal):
                 pass  # Probes and port scans end here, and are not worth a line.
             finally:
-                self._strangers.pop(stranger, None)
+                self._strangers.leave(stranger.cancel)
 
     async def _carry(
         self,
@@ -134,7 +132,7 @@ class Driver:
                         node.grant_credit(link)
                         link.wire_received = connection.received
                         if stranger and link.is_open:
-                            self._strangers.pop(stranger, None)
+                            self._strangers.leave(stranger.cancel)
                             stranger.deadline, stranger = math.inf, None
                         self.after_events()
                         frames = await connection.receive(link.frame_limit)

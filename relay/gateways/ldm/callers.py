@@ -19,6 +19,7 @@ from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.receiving import Body, Receiver, Sink
 from relay.gateways.ldm.sending import Manner
 from relay.gateways.ldm.serving import Server, grants_for
+from relay.peer.lobby import Lobby
 from relay.product import decode_name, encode_name
 from relay.reports import log
 from relay.words import format_address, printable
@@ -42,22 +43,31 @@ class Callers:
         self._context = context
         self._callers: dict[int, Caller] = {}
         self._numbers = count(1)
+        self._newcomers = Lobby(4 * limits.LDM_NEWCOMERS)
 
     def admit(self, stream: socket.socket, address: str, port: int) -> None:
         address = address.removeprefix("::ffff:")
         callers, most = self.present(), self._context.setup.registry.max_clients
         newcomers = sum(each.address == address and each.standing.state != "up" for each in callers)
-        if len(callers) >= min(most, limits.LDM_CLIENTS) or newcomers >= limits.LDM_NEWCOMERS:
+        served = sum(each.standing.state == "up" for each in callers)
+        if served >= most or len(callers) >= limits.LDM_CLIENTS or newcomers >= limits.LDM_NEWCOMERS:
             stream.close()
             self._context.report(Reason.FULL, f"turned {address} away: there are {len(callers)} connections")
             return
+        if served + len(self._newcomers) >= most and self._newcomers:
+            self._newcomers.make_room()
         number = next(self._numbers)
         caller = Caller(self._context, Connection(stream), address, port, number, self._is_feeding)
         self._callers[number] = caller
+        self._newcomers.enter(caller.stop, address)
         caller.start()
 
     def present(self) -> list["Caller"]:
-        self._callers = {number: each for number, each in self._callers.items() if each.is_alive()}
+        for number, each in list(self._callers.items()):
+            if not (is_alive := each.is_alive()):
+                del self._callers[number]
+            if not is_alive or each.standing.state == "up":
+                self._newcomers.leave(each.stop)
         return list(self._callers.values())
 
     def _is_feeding(self, number: int) -> bool:
