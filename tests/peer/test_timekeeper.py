@@ -2,9 +2,9 @@
 
 import time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pytest import approx
 
 from relay.peer import timekeeper
 from relay.peer.clock import Steps
@@ -30,11 +30,11 @@ def set_clock(monkeypatch, by, real=time.time):
 def test_steps_are_noticed_while_running_and_across_a_restart(tmp_path, monkeypatch):
     start, running = time.time(), Timekeeper(tmp_path)
     set_clock(monkeypatch, 9000)
-    assert running.ago(600) == approx(start - 600, abs=60)
+    assert running.ago(600) == pytest.approx(start - 600, abs=60)
     set_clock(monkeypatch, 5000)
     restarted = Timekeeper(tmp_path)
-    assert restarted.ago(600) == approx(start - 600, abs=60)
-    assert restarted.steps.set_back == approx(4000, abs=1)
+    assert restarted.ago(600) == pytest.approx(start - 600, abs=60)
+    assert restarted.steps.set_back == pytest.approx(4000, abs=1)
 
 
 def test_a_reboot_and_a_damaged_file_are_not_steps(tmp_path, monkeypatch):
@@ -43,4 +43,30 @@ def test_a_reboot_and_a_damaged_file_are_not_steps(tmp_path, monkeypatch):
     (boot := tmp_path / "boot").write_text("another")
     monkeypatch.setattr(timekeeper, "_BOOT_ID", boot)
     set_clock(monkeypatch, 9000)
-    assert Timekeeper(tmp_path).ago(600) == approx(time.time() - 600, abs=60)
+    assert Timekeeper(tmp_path).ago(600) == pytest.approx(time.time() - 600, abs=60)
+
+
+@pytest.mark.parametrize(
+    ("who", "hours", "noticed"), [("leaf", -5, True), ("far", 5, True), ("leaf", -5, False)]
+)
+def test_a_newcomer_that_fails_over_after_a_step_misses_nothing(mesh, who, hours, noticed):
+    near = mesh.site("near")
+    far = mesh.site("far", peers=["near"])
+    mesh.run(1)
+    mesh.freeze(far)
+    leaf = mesh.site("leaf", peers=["near", "far"])
+    mesh.run(15)
+    near.crash()
+    mesh.freeze(leaf)
+    mesh.thaw(far)
+    names = mesh.stream(far, "wx.rare", 1, every=15)
+    stepped = {"leaf": leaf, "far": far}[who]
+    stepped.skew, clock = hours * 3600, stepped.node.context.clock
+    if noticed:
+        clock.steps.note(clock.wall + stepped.skew, stepped.skew)
+    else:
+        stepped.crash()
+        stepped.start()
+    mesh.thaw(leaf)
+    mesh.run(30)
+    assert mesh.names(leaf) == names
