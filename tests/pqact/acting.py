@@ -17,9 +17,9 @@ IDS = count(1)
 GATE = "for i in $(seq 3000); do if [ -e open ]; then break; fi; sleep 0.02; done"
 
 
-def made(name, data=b"", *, created=1709273220.25, late=False, attributes=None):
+def made(name, data=b"", *, group="wx.text", created=1709273220.25, late=False, attributes=None):
     pieces = [data[start : start + 262144] for start in range(0, len(data), 262144)]
-    header = (f"{next(IDS):032x}", "wx.text", name, len(data), created, time.time(), "home", ("home",))
+    header = (f"{next(IDS):032x}", group, name, len(data), created, time.time(), "home", ("home",))
     return Product(*header, attributes or {}, late, False, pieces.copy)
 
 
