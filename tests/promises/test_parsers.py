@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from msgspec import inspect
 
 import relay
+from relay.errors import Refusal
+from relay.gateways.mqtt.sparkplug import payloads
 from relay.site.watching.rules import Rules, load_rules
 from tests.promises.fuzzing.edits import edited, random_edit
 from tests.promises.fuzzing.targets import TARGETS
@@ -115,3 +117,9 @@ def test_what_a_library_would_choke_on_is_refused(case):
 def test_no_file_name_makes_a_watch_rule_search_for_ever(tmp_path):
     (tmp_path / "rules").write_text("*_" * 20 + ".nc wx.grids")
     assert Rules(load_rules(tmp_path / "rules"), "other", wmo=False).target("a_" * 120).group == "other"
+
+
+def test_a_sparkplug_array_cannot_grow_without_bound():
+    metric = payloads.Payload(metrics=[{"as_bytes": b"\xff" * 32 * 2**20}]).metrics[0]
+    with pytest.raises(Refusal, match="BooleanArray is over"):
+        payloads.value_of(metric, "BooleanArray")
