@@ -18,17 +18,16 @@ def _archived(bed: sites.Testbed, arrivals: Sequence[Arrival]) -> tuple[LocalSit
     wait_until(lambda: _is_level(site), "the archiver to start")
     started = time.perf_counter()
     sites.fill(site, arrivals)
-    wait_until(
-        lambda: site.status()["archive"]["products"] >= len(arrivals),
-        "the archive",
-        sites.DELIVERY_SECONDS,
-        0.05,
-    )
+    wait_until(lambda: _count(site) >= len(arrivals), "the archive", sites.DELIVERY_SECONDS, 0.05)
     seconds = time.perf_counter() - started
     sites.wrap_queue(site, room, "later")
     wait_until(lambda: _is_level(site), "the archiver to pass the filler")
     site.stop()
     return site, seconds
+
+
+def _count(site: LocalSite) -> int:
+    return int(archive["products"]) if (archive := site.status()["archive"]) else 0
 
 
 def _is_level(site: LocalSite) -> bool:

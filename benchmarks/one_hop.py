@@ -12,8 +12,6 @@ from benchmarks.systems.node import Node, System, connect, start
 from benchmarks.workloads import drain_rate, uniform
 from relay.demo.workload import Arrival
 
-_LAPS = 2
-
 
 class Streamed(NamedTuple):
     rate: float
@@ -65,10 +63,10 @@ def stream(system: System, directory: Path, arrivals: Sequence[Arrival]) -> Stre
 
 
 def stream_when_full(system: System, directory: Path, size: int, count: int) -> Streamed:
-    """The same, after such products have gone round both queues twice, so that each displaces another."""
+    """The same, after such products have gone round both queues, so that each displaces another."""
     with sites.sandbox(directory) as bed:
         upstream, downstream = _pair(system, bed, room := uniform(size, 2 * count))
-        bursts = -(-_LAPS * sites.room_for(room) // (size * count))
+        bursts = sites.room_for(room) // (size * count) + 1
         for number in range(bursts):
             upstream.burst(earlier := uniform(size, count, first=number * count))()
             downstream.await_products(earlier)

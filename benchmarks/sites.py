@@ -104,8 +104,8 @@ def await_count(site: LocalSite, count: int) -> None:
         wait_until(lambda: log.ring.ordinal >= count, goal, DELIVERY_SECONDS, interval=0.05)
 
 
-def copies(site: LocalSite, want: str = WANT) -> list[Copy]:
-    return product_copies(relay.subscribe(want, site=site.directory, since="all", follow=False))
+def copies(site: LocalSite, want: str = WANT, since: float | str = "all") -> list[Copy]:
+    return product_copies(relay.subscribe(want, site=site.directory, since=since, follow=False))
 
 
 def seconds_to_run(*command: str | Path) -> float:

@@ -17,7 +17,7 @@ from psutil import Process
 
 import relay
 from benchmarks import api, sites, usage
-from benchmarks.workloads import GROUP, MB, check, copy_of, product_copies, uniform
+from benchmarks.workloads import GROUP, MB, check, copy_of, uniform
 from relay.demo.sandbox import LocalSite, wait_until
 from relay.demo.workload import Arrival, idd_mix
 from relay.errors import RelayError
@@ -120,8 +120,7 @@ def watched_stream(directory: Path, rounds: int, products: int) -> float:
             arrivals, started = uniform(200, products, first=before), time.time()
             sites.fill(upstream, arrivals)
             sites.await_count(site, before + products)
-            latest = relay.subscribe(GROUP, site=site.directory, since=started, follow=False)
-            return max(check(arrivals, product_copies(latest))) - started
+            return max(check(arrivals, sites.copies(site, since=started))) - started
 
         ratios = []
         for _ in range(rounds):

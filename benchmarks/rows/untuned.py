@@ -31,7 +31,7 @@ def rows(n: Scale) -> Iterator[Row]:
     yield _drain(
         "split-2KB", "A backlog of which every other is wanted", partial(small, n(100_000)), "[02468]$"
     )
-    yield _full_queue(200, n(100_000))
+    yield _full_queue(200, n(50_000))
     yield _full_queue(2000, n(50_000))
     yield _full_queue(20 * MB, n(10))
     yield from _served(

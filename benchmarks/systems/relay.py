@@ -1,5 +1,6 @@
 """relay, with its defaults. Times are those that its queue stamped."""
 
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ class Relay(Node):
             **place,
         )
         self._filler = self.site.count()
+        self._quiet_at = [0.0]
 
     def launch(self) -> None:
         self.site.start(wait=False)
@@ -63,6 +65,7 @@ class Relay(Node):
 
     def _await(self, count: int, last: Arrival) -> None:
         sites.await_count(self.site, self._filler + count)
+        self._quiet_at.append(time.time())
 
     def _copies(self) -> list[Copy]:
-        return sites.copies(self.site)
+        return sites.copies(self.site, since=self._quiet_at[-2])
