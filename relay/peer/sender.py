@@ -101,6 +101,8 @@ class Sender:
                 numbers |= stream.lost(began=stream.born >= start, grew=stream.last >= start)
             elif message.resuming:
                 numbers |= stream.lost(began=stream.born_at >= since, grew=stream.touched >= since)
+            elif numbers and position <= stream.positions[0]:
+                numbers = self._still_held(key, numbers)
             if numbers:
                 backlog[key] = numbers
                 needs_from = min(needs_from, max(position, stream.born))
@@ -111,6 +113,11 @@ class Sender:
             link.send(messages.Note(note))
         self._hold(link, subscription, needs_from)
         feed.open(backlog, latest=message.latest)
+
+    def _still_held(self, key: StreamKey, numbers: Ranges) -> Ranges:
+        """The index lists what has just been overwritten, wholly or in part. That is no newcomer's gap."""
+        first = next(self.store.headers(key, numbers.start, numbers.end, skim=False), None)
+        return numbers.within(first.bundle.start, numbers.end) if first else Ranges()
 
     def _owed_from(self, key: StreamKey) -> int:
         """What no site has taken yet goes to the first that comes, however old it is."""

@@ -228,7 +228,7 @@ class Squatting(Lie):
     """It claims the ids of products that are yet to be published."""
 
     def act(self):
-        number = next(self.turns)
+        number = next(self.turns) + 8
         ids = seal(self.network, "wx.obs", [(f"even {number}", f"even {number}".encode().ljust(100))], 1)
         self.scene.push(seal(self.network, "own.squat", [("mine", b"!")], number, ids=ids.columns.digests))
 

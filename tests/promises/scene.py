@@ -1,6 +1,7 @@
 """A simulated network of honest members and one liar, and what must hold in it whatever the liar does."""
 
 from collections import defaultdict
+from itertools import count, islice
 from random import Random
 
 from relay import limits
@@ -26,7 +27,7 @@ class Scene(Mesh):
 
     def __init__(self, seed):
         super().__init__()
-        self.dice = Random(seed)
+        self.dice, self._ticks = Random(seed), count()
         self.lies, self.published = [], {}
         self.origin = self.site("origin", WANTED, ms=2)
         self.relay = self.site("relay", WANTED, peers=["origin"], ms=10)
@@ -49,7 +50,7 @@ class Scene(Mesh):
 
     def play(self, lies, seconds):
         self.lies = [lie(self) for lie in lies]
-        for tick in range(int(seconds / TICK)):
+        for tick in islice(self._ticks, int(seconds / TICK)):
             for lie in self.lies:
                 lie.act()
             self.run(TICK / 2)

@@ -21,6 +21,7 @@ def small_tables(monkeypatch):
 
 def played(lies, seed, seconds):
     scene = Scene(seed)
+    scene.play([], seed % 2)  # By behaving at first, it becomes the link that pushes.
     scene.play(lies, seconds)
     scene.run(2)
     scene.run_until(scene.is_complete, LONGEST_DELAY["others"], step=1)
