@@ -22,7 +22,6 @@ from relay.queue.streams import Stream
 from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.subscription import Terms
 
-ORDER_WAIT = 2 * limits.PROMISE_WAIT  # LIMIT: how long one peer's promise may hold up another's products.
 PEER_WAITING_BYTES = 4 * limits.WAITING_BYTES  # LIMIT
 
 _RECHECK = 0.05
@@ -293,11 +292,13 @@ class Inflow:
         ):
             return False
         barren_at = max(self._blocked_at, *(source.useful_at for source in holders)) + BARREN_WAIT
-        longest = limits.SLOW_SUPPLIER if self._terms.urgent else ORDER_WAIT
+        longest = BARREN_WAIT if all(source.is_doubted for source in holders) else limits.PROMISE_WAIT
+        longest = limits.SLOW_SUPPLIER if self._terms.urgent else longest
         if (left := min(barren_at, self._blocked_at + longest) + self._terms.every - now) > 0:
             self._alarm.set(left)
             return False
         for source in holders:
+            source.doubt()
             detail = f"{source.link.label} holds up {self.key[1]}, which goes on without what it offered"
             self._context.report(Reason.BROKEN_PROMISE, detail, 1)
         return True

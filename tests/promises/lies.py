@@ -12,6 +12,7 @@ from relay.errors import Reason
 from relay.peer import messages
 from relay.peer.messages import Frame, Have, Heard, Offer, Part, Presences, Push
 from relay.peer.presence import Presence
+from relay.peer.source import BARREN_WAIT
 from relay.ranges import ENDLESS
 from relay.trust.keys import STAMP_BYTES, Purpose
 from relay.trust.network import Network, Revocation, revoke
@@ -28,6 +29,8 @@ SMALL_TABLES = {"KNOWN_PASSES": 60, "MEMBERS": 40, "REVOCATIONS": 20, "RENEWALS"
 class Lie:
     reason = None
     """What an honest member must report. None if the lie does no harm that it could notice."""
+    delay = 1
+    """How many seconds it may cost a product."""
 
     def __init_subclass__(cls, listed=True):
         LIES.extend([cls] * listed)
@@ -82,6 +85,8 @@ class RaggedPaths(Lie):
 class Withholding(Lie):
     """It says that each product is on its way."""
 
+    delay = 2 * limits.SLOW_SUPPLIER + 1
+
     def change(self, frame):
         if type(frame.message) is Push:
             bundle = Bundle(frame.message.seal)
@@ -96,6 +101,8 @@ class Trickling(Withholding):
 
 
 class WithholdingChunks(Lie):
+    delay = 2 * BARREN_WAIT + 1
+
     def change(self, frame):
         return None if type(frame.message) in (messages.Chunk, Part) else frame
 
@@ -111,11 +118,15 @@ class WithholdingBodies(Lie):
 
 
 class OfferingEverything(Withholding):
+    reason, delay = Reason.BROKEN_PROMISE, 2 * BARREN_WAIT + 1
+
     def act(self):
         self.scene.say(Have(self.offer(lambda _: [1, ENDLESS], self.dice.random() < 0.5)), Part(2))
 
 
 class OfferingAndRetracting(Lie):
+    reason, delay = Reason.BROKEN_PROMISE, 2 * limits.PROMISE_WAIT + 1
+
     def act(self):
         offers = self.offer(lambda _: [1, 1000])
         self.scene.say(

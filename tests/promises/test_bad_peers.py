@@ -5,11 +5,10 @@ from random import Random
 import pytest
 
 from relay import limits
-from relay.peer.source import BARREN_WAIT
 from tests.promises.lies import LIES, SMALL_TABLES
 from tests.promises.scene import Scene
 
-LONGEST_DELAY = {"warnings": 2 * limits.SLOW_SUPPLIER + 1, "others": 4 * BARREN_WAIT}
+LONGEST_DELAY = {"warnings": 2 * limits.SLOW_SUPPLIER + 1, "others": 2 * limits.PROMISE_WAIT + 5}
 """In simulated seconds. The liar can delay a product at each of the two sites that it is linked to."""
 
 
@@ -33,6 +32,7 @@ def played(lies, seed, seconds):
 @pytest.mark.parametrize("lie", LIES, ids=lambda lie: lie.__name__)
 def test_one_lie(lie, seed, effort):
     scene = played([lie], seed, effort(5.5, 60))
+    assert scene.delays()["others"] < lie.delay
     assert lie.reason is None or lie.reason in scene.reasons()
     scene.check_that_all_is_let_go()
 
