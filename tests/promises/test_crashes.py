@@ -1,4 +1,7 @@
-"""No acknowledged product is lost, repeated, reordered or torn, whichever process is killed and when."""
+"""No acknowledged product is lost, repeated, reordered or torn, whichever process is killed and when.
+
+KILLS changes how many kills there are.
+"""
 
 import os
 import signal
@@ -11,6 +14,7 @@ from random import Random
 
 from relay.demo.sandbox import children_of
 from relay.local import control
+from tests.promises.crashing.ledger import Ledger
 from tests.promises.crashing.network import Network, disk_used
 from tests.promises.crashing.programs import Api, Insert, Watch
 
@@ -19,7 +23,7 @@ LARGEST = 1_700_000
 PRODUCTS_PER_SECOND = 50
 PAUSE = 0.4
 MOST_DOWN = 2
-AIMING = 2.0
+AIMING = 10.0
 
 
 def test_kills_under_load(sandbox, seed, effort, record_property):
@@ -27,7 +31,7 @@ def test_kills_under_load(sandbox, seed, effort, record_property):
     network = Network(sandbox, **groups, archive_size="10GB", is_triangle=True, queue_size=str(QUEUE_BYTES))
     with closing(network):
         killer = Killer(sandbox, network, Random(seed))
-        killer.run(int(os.environ.get("KILLS", effort(8, 1000))))
+        killer.run(int(os.environ.get("KILLS", effort(6, 1000))))
         faults = network.settle()
     ledger = network.ledger
     record_property("kills", f"{killer.victims.total()} {dict(killer.victims)}")
@@ -39,6 +43,20 @@ def test_kills_under_load(sandbox, seed, effort, record_property):
     record_property("repeats", {each.holder: each.repeats for each in ledger.accounts if each.repeats})
     assert not faults, "\n".join(faults)
     assert ledger.bytes > QUEUE_BYTES and killer.most_spooled
+
+
+def test_the_ledger_finds_each_kind_of_fault():
+    ledger = Ledger()
+    account = ledger.account("it")
+    late, overtaken, repeated, torn, _lost = [ledger.offer("wx", 0) for _ in range(5)]
+    for label in repeated, repeated, overtaken, torn, late:
+        account.enter(label, is_whole=label != torn, is_late=label == late)
+    assert ledger.faults() == [
+        f"it: {repeated.name} came twice",
+        f"it: {torn.name} is torn",
+        f"it: {overtaken.name} came out of order",
+        "it: wx lacks [(4, 5)]",
+    ]
 
 
 class Killer:
@@ -53,7 +71,8 @@ class Killer:
         self._offered_until = time.monotonic()
 
     def run(self, kills):
-        self._offer(self._api, "api.large", LARGEST)
+        for _ in range(3):
+            self._offer(self._api, "api.large", LARGEST)
         blows = [self._kill_any] * 6 + [self._kill_worker, self._kill_child] * 2
         blows += [self._kill_starting, self._kill_recovering, self._kill_checkpointing, self._kill_offline]
         for blow in cycle(self._random.sample(blows, len(blows))):

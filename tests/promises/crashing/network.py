@@ -98,8 +98,9 @@ class Network:
         for program in self.programs:
             if program.process and (status := program.process.poll()) is not None:
                 assert isinstance(program, Insert) and status == 0, program.log_file.read_text()[-3000:]
-                program.stop()
-                program.start()
+                if program.unacknowledged:
+                    program.stop()
+                    program.start()
         for looking in self._looking:
             assert not looking.done(), looking.result()
 

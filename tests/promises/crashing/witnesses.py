@@ -10,7 +10,6 @@ from pathlib import Path
 from relay.archive.archive import whole_log
 from relay.local.cursor import Cursor
 from relay.queue.entries import Entry
-from relay.ranges import ENDLESS
 from relay.subscriptions.parsing import parse_subscription
 from relay.subscriptions.patterns import parse_patterns
 from tests.promises.crashing.products import Label
@@ -31,7 +30,7 @@ def archive(account, site):
     position = 0
     with closing(whole_log(site.directory)) as log:
         while True:
-            for record in log.archive.records(position, ENDLESS, parse_patterns("*"), True):
+            for record in log.archive.records(position, log.archive.end, parse_patterns("*"), True):
                 entry, position = Entry.load(record), record.end
                 for product in log.products(record, entry, entry.shown):
                     _enter(account, product, with_body=True)
