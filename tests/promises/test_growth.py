@@ -126,14 +126,14 @@ def readers(size, _):
 
 @job(quick=2, usual=20)
 def peers(size, _):
-    """A site in the middle takes a product from each, and passes none on."""
+    """A site in the middle takes products from each, and none of them wants any."""
     hub = (mesh := Mesh()).site("hub")
-    leaves = [mesh.site(name, name, peers=["hub"]) for name in stations(size)]
+    leaves = [mesh.site(name, "nothing", peers=["hub"]) for name in stations(size)]
     mesh.run(1)
 
     def run():
         for leaf in leaves:
-            mesh.stream(leaf, leaf.name, 3, size=10, every=0)
+            mesh.stream(leaf, "wx", 3, size=10, every=0, prefix=leaf.name)
         mesh.run(0.1)
         assert len(mesh.names(hub)) == 3 * size
 
