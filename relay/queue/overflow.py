@@ -54,7 +54,7 @@ class Overflow:
             previous = record.position
 
     def _scan(self, spool: Spool) -> Iterator[Record]:
-        if damaged := spool.recover(self._log.ring.tail):
+        if damaged := spool.recover(self._log.ring):
             detail = f"{format_size(damaged)} in {spool.directory} is damaged and was skipped"
             self._report(Reason.DAMAGED, detail, 1)
         for segment in spool.segments:

@@ -29,7 +29,6 @@ from relay.queue.resizing import draft_of
 from relay.queue.ring import PAGE, Ring
 from relay.queue.spool import Spool
 from relay.queue.state import State
-from relay.ranges import ENDLESS
 from relay.reports import Report
 from relay.words import format_size
 
@@ -105,11 +104,12 @@ def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Rep
         checkpoint.clean = False
     elif was_mended or _has_wrong_counters(ring, checkpoint):
         report(Reason.DAMAGED, f"{path} was cut short or its first page was damaged, and it is repaired", 1)
+        checkpoint.clean = False
         is_sane = checkpoint.position <= ring.head <= checkpoint.position + ring.capacity
         ring.restart_at(ring.head if is_sane else checkpoint.position, tail=checkpoint.tail)
     elif not checkpoint.marker and ring.head:
         report(Reason.DAMAGED, f"{directory / STATE_FILE} was missing or damaged, and is rebuilt", 1)
-    elif not checkpoint.marker and (end := max(map(_end_of, (log.owed, log.lagging)))):
+    elif not checkpoint.marker and (end := max(_end_of(log.owed, ring), _end_of(log.lagging, ring))):
         report(Reason.DAMAGED, f"only the spool is left of the queue in {directory}", 1)
         ring.restart_at(end, tail=end)
     return log
@@ -135,8 +135,8 @@ def _has_wrong_counters(ring: Ring, checkpoint: Checkpoint) -> bool:
     return bool(checkpoint.marker) and ring.tail > furthest and not began_empty
 
 
-def _end_of(spool: Spool) -> int:
-    spool.recover(ENDLESS)
+def _end_of(spool: Spool, ring: Ring) -> int:
+    spool.recover(ring)
     return max((record.end for segment in spool.segments for record in segment.records()), default=0)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from relay import limits
@@ -15,7 +16,7 @@ from relay.files import sync, write_at
 from relay.queue import records
 from relay.queue.background import Background
 from relay.queue.records import Record
-from relay.ranges import ENDLESS
+from relay.queue.ring import Ring
 
 SEGMENT_NAMES = f"*T[0-9][0-9]-{'[0-9a-f]' * 16}.v1"
 _SMALLEST_SEGMENT = 256 * limits.KIB
@@ -39,16 +40,29 @@ class Segment:
         self.size = 0
         self.positions, self._offsets = array("Q"), array("Q")
 
-    def scan(self, marker: bytes, unsynced_from: int = ENDLESS) -> int:
+    def scan(self, marker: bytes) -> int:
         """Index the records that are new to this process. Say how many damaged bytes lay between them."""
         damaged = 0
         with suppress(FileNotFoundError), records.reading(self.path) as read:
             for offset, record in records.scan(read, self.size, marker):
                 damaged += offset - self.size
                 self.size = offset + record.length
-                if record.position < unsynced_from or records.decode(read, offset, with_body=True):
-                    self._index(record.position, offset)
+                self._index(record.position, offset)
         return damaged
+
+    def cut_off_tear(self, ring: Ring) -> bool:
+        """Undo the last copies if a power cut tore them, as the ring still has those. Say whether it did."""
+        copies = sorted(zip(self._offsets, self.positions, strict=True))
+        last = list(takewhile(lambda copy: copy[1] >= ring.tail and ring.read(copy[1]), reversed(copies)))
+        kept = copies[: len(copies) - len(last)]
+        before = self.read(kept[-1][1], with_body=False) if kept else None
+        end = kept[-1][0] + before.length if before else 0
+        for offset, position in reversed(last):
+            if offset != end or not (record := self.read(position, with_body=True)):
+                os.truncate(self.path, end)
+                return True
+            end += record.length
+        return False
 
     def _index(self, position: int, offset: int) -> None:
         low, high = bisect_left(self.positions, position), bisect_right(self.positions, position)
@@ -101,14 +115,20 @@ class Spool:
         found = (known.get(path) or Segment(path) for path in self.directory.glob(SEGMENT_NAMES))
         self.segments = sorted(found, key=lambda segment: segment.start)
 
-    def recover(self, tail: int) -> int:
+    def recover(self, ring: Ring) -> int:
         """Index every segment, and say how many bytes are damaged.
 
-        What the ring still holds, from `tail` on, may never have been synced here.
+        What the ring still holds may never have been synced here.
         """
-        damaged = sum(segment.scan(self._marker, tail) for segment in self.segments)
-        for segment in self.segments[self._place(tail) :]:
-            self._unsynced |= {segment.path, *segment.path.parents[:3]}
+        damaged = 0
+        for place, segment in enumerate(self.segments):
+            skipped = segment.scan(self._marker)
+            if place >= self._place(ring.tail):
+                self._unsynced |= {segment.path, *segment.path.parents[:3]}
+                if segment.cut_off_tear(ring):
+                    self.segments[place] = Segment(segment.path)
+                    skipped = self.segments[place].scan(self._marker)
+            damaged += skipped
         return damaged
 
     @property

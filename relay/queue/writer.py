@@ -306,7 +306,8 @@ class Queue:
                     owed_from(holds, hold.network, group) for holds in (before, self.overflow.holds.values())
                 )
                 count += stream.count_between(*owed)
-        detail = f"{hold.name} has been away for {format_duration(limits.PEER_MEMORY)}, and is no longer waited for"
+        away = format_duration(limits.PEER_MEMORY)
+        detail = f"{hold.name} has been away for {away}, and is no longer waited for"
         if count:
             self.report(
                 Reason.GAP, f"{detail}. That drops {counted(count, 'product')} that no peer took", count

@@ -63,7 +63,7 @@ class Pair:
     def with_services(cls, sandbox, seed, **settings):
         pair = cls(sandbox, seed, archive={"groups": "wx.kept", "max_age": "1d"}, **settings)
         (pair.victim.directory / "pqact.conf").write_text(RULES)
-        pair.victim.configure(actions={"pqact": "pqact.conf"}, nntp={"listen": sandbox.free_address()})
+        pair.victim.configure(actions={"pqact": "pqact.conf"})
         return pair
 
     def publish(self, site, group, sizes):
@@ -114,12 +114,12 @@ class Pair:
             path = self.victim.directory / "cursors" / f"worker.{name}.v1"
             wait_until(lambda path=path: path.exists() and place_in(path) >= head, name, PATIENCE, 0.1)
 
-    def wait_for_report(self, reason):
-        def reported():
-            return self.victim.status().get("refusals", {}).get(reason)
+    def wait_for_report(self, reason, log_start=0):
+        def is_reported():
+            is_logged = f"{reason}: " in self.victim.log_file.read_text()[log_start:]
+            return is_logged and self.victim.status().get("refusals", {}).get(reason)
 
-        wait_until(reported, f"{reason} in the status", PATIENCE, 0.1)
-        assert f"{reason}: " in self.victim.log_file.read_text()
+        wait_until(is_reported, f"{reason} in the log and the status", PATIENCE, 0.1)
 
 
 def place_in(path):

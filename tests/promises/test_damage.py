@@ -55,12 +55,11 @@ def keep_running(site):
 @pytest.mark.parametrize("when", ["stopped", "running"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_damage_is_reported_and_made_good(sandbox, seed, kind, when, record_property):
-    pair = Pair.with_services(sandbox, seed)
+    pair = Pair.with_services(
+        sandbox, seed, **{"nntp": {"listen": sandbox.free_address()}} if kind == "articles" else {}
+    )
     victim, (pattern, always_reported) = pair.victim, KINDS[kind]
     for name, harm in HARMS.items():
-        print("harm:", name)
-        victim.stop()
-        victim.start()
         kept, passing = fill_every_store(pair)
         if when == "stopped":
             victim.stop()
@@ -76,15 +75,20 @@ def test_damage_is_reported_and_made_good(sandbox, seed, kind, when, record_prop
             victim.wait_until_running()
         pair.wait_to_read(kept | passing, resume="slow")
         if when == "stopped" and name in always_reported:
-            pair.wait_for_report("damaged")
+            pair.wait_for_report("damaged", log_start)
         pair.wait_for_rules(pair.publish(pair.hub, "wx.passing", SIZES))
-        if kind == "partitions" and name == "delete":
-            pair.wait_for_report("damaged")  # That is how an operator makes room, so they stay gone.
+        if (kind, name) == ("partitions", "delete"):
+            pair.wait_for_report(
+                "damaged", log_start
+            )  # That is how an operator makes room, so they stay gone.
         else:
             pair.wait_to_read(kept)
         wait_until(lambda: all(each["pid"] for each in victim.status()["workers"].values()), "the workers")
         reports = re.findall("damaged: ", victim.log_file.read_text()[log_start:])
         record_property(name, f"{len(reports)} reports")
+    victim.stop()
+    victim.start()
+    pair.wait_for_rules(pair.publish(victim, "wx.kept", SIZES))
 
 
 def test_damaged_products_are_fetched_again_for_those_who_missed_them(sandbox, seed):

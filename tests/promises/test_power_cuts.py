@@ -186,7 +186,7 @@ class Life:
             group = ledger.products[name][0]
             ids = describe([(name, ledger.body(name))], group).all_ids
             assert not queue.ids.find(Seen.PRODUCT, HERE.id, group, ids), "the history claims a lost product"
-        assert Reason.DAMAGED not in self.bench.reasons, "a power cut was taken for damage"
+        assert Reason.DAMAGED not in self.bench.reasons, f"a power cut was taken for {self.bench.reports}"
 
     def check_at_last(self):
         for finish in (self.acknowledge, self.read_slowly, self.read_after_absence, self.archive):

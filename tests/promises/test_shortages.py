@@ -44,7 +44,7 @@ def on_a_failing_disk(disk, elsewhere, seed):
     with checked_sandbox(elsewhere) as sandbox:
         (disk / "victim").mkdir()
         (elsewhere / "victim").symlink_to(disk / "victim")
-        pair = Pair.with_services(sandbox, seed, queue_size="40MB")
+        pair = Pair.with_services(sandbox, seed, queue_size="40MB", nntp={"listen": sandbox.free_address()})
         victim = pair.victim
         check_heals(pair, publish_while_it_lasts(pair, 1))
 

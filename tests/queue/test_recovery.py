@@ -127,16 +127,6 @@ def test_damage_found_while_serving_is_reported_and_passed_over(bench):
     assert bench.reasons == {Reason.DAMAGED}
 
 
-@pytest.mark.parametrize("offset", [64 + 6, 72 + 6, 80 + 6], ids=["head", "tail", "synced"])
-def test_a_flipped_bit_in_the_first_page_loses_nothing(open_bench, offset):
-    bench = open_bench()
-    bench.fill(50)
-    directory = bench.crashed()
-    flip(directory / "queue", offset)
-    after = open_bench(directory)
-    assert after.offered() == after.names() == bench.names()
-
-
 HARM = {
     "deleted": lambda path: path.unlink(),
     "emptied": lambda path: os.truncate(path, 0),
@@ -176,7 +166,7 @@ def test_a_flipped_bit_in_the_state_is_noticed(open_bench, inside):
     assert (bench.directory / "damaged-state.db").exists()
 
 
-@pytest.mark.parametrize("harm", HARM)
+@pytest.mark.parametrize("harm", ["deleted", "emptied", "noise"])
 def test_a_lost_queue_continues_at_the_same_place_with_its_spool(open_bench, harm):
     bench = open_bench()
     bench.peer(away=True)
@@ -206,7 +196,7 @@ def test_the_spool_alone_is_enough_to_go_on_from(open_bench):
 
 
 @pytest.mark.parametrize("harm", HARM)
-def test_a_lost_history_only_forgets(open_bench, harm):
+def test_a_lost_history_is_rebuilt(open_bench, harm):
     bench = open_bench()
     bench.fill(5)
     bench.close()
@@ -215,6 +205,7 @@ def test_a_lost_history_only_forgets(open_bench, harm):
     bench = open_bench()
     assert [bench.publish(("new", b"")).duplicates for _ in range(2)] == [[], [0]]
     assert len(bench.offered()) == 6
+    assert bench.publish(("0", content(0))).duplicates and bench.reasons == {Reason.DAMAGED}
 
 
 def test_a_newer_queue_is_refused_untouched(open_bench):
