@@ -178,6 +178,8 @@ class Asking:
         for rival in sorted(self.offers, key=self._rank):
             if rival is source or rival.is_stalled or not (theirs := asked & self.offers[rival]):
                 continue
+            if rival.is_draining and not source.is_stalled:
+                continue
             is_neglected = not source.is_stalled and self._is_neglected(source, rival, idle)
             may_lead = theirs.start == asked.start or idle > limits.SLOW_SUPPLIER
             if is_neglected or (may_lead and _is_slower(source, rival, idle)):
@@ -186,6 +188,7 @@ class Asking:
                 # What the rival lacks stays asked for, or a promise could be put off for ever.
                 source.link.send_numbers(Cancel, self._key, theirs)
                 self.unask(source, theirs)
+                source.relieve()
                 if not asked:
                     self._release(source)
                 self._want(rival, theirs, promote=True)
@@ -198,9 +201,9 @@ class Asking:
         """Whether to turn to a rival that is busy. Being idle is not enough: a long backlog causes that."""
         if idle <= limits.SLOW_SUPPLIER:
             return False
-        is_barren = source.barren_for > BARREN_WAIT and rival.barren_for < limits.SLOW_SUPPLIER
-        is_overdue = idle > limits.PROMISE_WAIT and rival.doubted_at <= source.doubted_at
-        return self._is_urgent or is_barren or is_overdue
+        patience = limits.SLOW_SUPPLIER if self._is_urgent else BARREN_WAIT
+        is_barren = source.barren_for > patience and rival.barren_for < limits.SLOW_SUPPLIER
+        return is_barren or (idle > limits.PROMISE_WAIT and rival.doubted_at <= source.doubted_at)
 
 
 def _is_slower(source: Source, rival: Source, idle: float) -> bool:

@@ -151,7 +151,7 @@ class Assembler:
             self._context.sink.put_chunk(assembly.columns, number, chunk)
             assembly.held.add(number, number + 1)
             assembly.unasked.remove(number, number + 1)
-            assembly.progress_at = source.useful_at = self._clock.now
+            assembly.progress_at = source.useful_at = source.chunk_at = self._clock.now
             holders = [holder.link for holder, numbers in assembly.holders.items() if number in numbers]
             for link in assembly.watchers:
                 if link not in holders:
@@ -203,15 +203,23 @@ class Assembler:
                 self._ask(assembly.columns.group)
 
     def _relieve(self, source: Source, assembly: Assembly, waited: float) -> None:
-        if waited < assembly.patience:
+        # A link that is working through its chunks, however slowly, gains nothing from being relieved.
+        idle = max(min(waited, self._clock.now - source.chunk_at), waited / 60)
+        if idle < assembly.patience / (5 if source.is_doubted else 1):
             return
-        is_barren = source.barren_for > BARREN_WAIT
         asked = [number for digest, number in source.chunks_asked if digest == assembly.digest]
         for rival, held in assembly.holders.items():
-            is_able = rival is not source and not rival.is_stalled and all(each in held for each in asked)
-            if is_able and (is_barren or not rival.is_busy or waited > 6 * assembly.patience):
-                if is_barren:
+            if (
+                rival is source
+                or rival.is_stalled
+                or rival.is_draining
+                or not all(map(held.__contains__, asked))
+            ):
+                continue
+            if not rival.is_busy or idle > 6 * assembly.patience:
+                if source.barren_for > BARREN_WAIT:
                     source.doubt()
+                source.relieve()
                 assembly.patience *= 2
                 self._take_back(source, assembly)
                 self._request(rival, assembly, [each for each in asked if each not in assembly.held])

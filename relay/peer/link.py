@@ -46,6 +46,8 @@ class Link:
         self.subscription: Subscription | None = None
         self.notes: list[str] = []
         self.round_trip = 0.0
+        self.answered_until = clock.now
+        """All that the peer had sent when it heard what was said at this time has arrived."""
         self.clock_offset = 0.0
         self.opened_at = self.heard_at = self.data_at = clock.now
         self.data_sent = self.data_received = self.credit = 0
@@ -154,6 +156,8 @@ class Link:
 
     def on_pong(self, message: Pong) -> None:
         sample = self._clock.now - message.sent
+        if sample >= 0:
+            self.answered_until = message.sent
         if 0 <= sample < limits.SILENCE:
             # Queues only ever add delay, so low samples are believed at once and high ones slowly.
             self.round_trip = min(sample, 0.9 * (self.round_trip or sample) + 0.1 * sample)

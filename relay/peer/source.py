@@ -7,7 +7,7 @@ from relay import limits
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
-from relay.peer.messages import Route
+from relay.peer.messages import Ping, Route
 from relay.peer.routes import Routes
 from relay.queue.entries import StreamKey
 from relay.queue.store import Mark
@@ -39,6 +39,7 @@ class Source:
         self.duplicates = 0
         self.useful_at = clock.now
         """When it last brought something that was new and authentic."""
+        self.chunk_at = self._relieved_at = clock.now
         self._doubts = context.doubts
         self._invitation = link.peer.ids[-2:][0]
         self._clock = clock
@@ -75,8 +76,8 @@ class Source:
 
     @property
     def withholds(self) -> bool:
-        """It keeps the link alive, and sends none of the data that it owes."""
-        return self._clock.now - max(self.link.data_at, self._busy_since[0]) > limits.PROMISE_WAIT
+        """It answers pings, so the data that it owes is not merely queued on the way, and it sends none."""
+        return self.link.answered_until - max(self.link.data_at, self._busy_since[0]) > limits.PROMISE_WAIT
 
     @property
     def barren_for(self) -> float:
@@ -94,6 +95,17 @@ class Source:
 
     def doubt(self) -> None:
         self._doubts[self._invitation] = self._clock.now
+
+    def relieve(self) -> None:
+        """A request has been given to another link, though its data may be on the way."""
+        if not self.is_draining:
+            self.link.send(Ping(self._clock.now))
+        self._relieved_at = self._clock.now
+
+    @property
+    def is_draining(self) -> bool:
+        """It may look idle, and still be full of what it was relieved of."""
+        return self.link.answered_until < self._relieved_at
 
     def measure_rate(self) -> float:
         since, received = self._busy_since

@@ -31,7 +31,8 @@ class Shares:
         """`invitations` lead from the root to the taker."""
         free = self._limit - self._taken[_EVERYONE]
         if any(depth * self._taken[each] >= 4 * free for depth, each in enumerate(invitations, 1)):
-            raise Excusable(Reason.OVER_LIMIT, f"{name} has used up its share of the room for {self._what}")
+            detail = f"{name} has used up its share of the room for {self._limit:,} {self._what}"
+            raise Excusable(Reason.OVER_LIMIT, detail)
         for each in (_EVERYONE, *invitations):
             self._taken[each] += weight_of(size)
 

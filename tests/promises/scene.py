@@ -51,11 +51,21 @@ class Scene(Mesh):
     def play(self, lies, seconds):
         self.lies = [lie(self) for lie in lies]
         for tick in islice(self._ticks, int(seconds / TICK)):
-            for lie in self.lies:
-                lie.act()
-            self.run(TICK / 2)
+            self._let_the_liar_act()
             self.publish(tick)
             self.run(TICK / 2)
+
+    def finish(self, limit):
+        """The liar goes on until the reader has everything."""
+        deadline = self.timeline.now + limit
+        while not self.is_complete() and self.timeline.now < deadline:
+            self._let_the_liar_act()
+        self.run(2 * limits.HOLE_WAIT)
+
+    def _let_the_liar_act(self):
+        for lie in self.lies:
+            lie.act()
+        self.run(TICK / 2)
 
     def publish(self, tick):
         self._publish("wx.obs", [f"even {tick}", f"odd {tick}"], 100)

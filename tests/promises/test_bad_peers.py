@@ -22,8 +22,7 @@ def played(lies, seed, seconds):
     scene = Scene(seed)
     scene.play([], seed % 2)  # By behaving at first, it becomes the link that pushes.
     scene.play(lies, seconds)
-    scene.run(2)
-    scene.run_until(scene.is_complete, LONGEST_DELAY["others"], step=1)
+    scene.finish(LONGEST_DELAY["others"])
     scene.check()
     assert all(delay < LONGEST_DELAY[kind] for kind, delay in scene.delays().items()), scene.delays()
     return scene
