@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.local.ports import adopted, is_own_user, listen_on, plain_address
+from relay.peer.lobby import Lobby
 from relay.reports import Report
 from relay.web.setup import Listener
 
@@ -34,6 +35,7 @@ class Server:
         self._listener: trio.SocketListener | None = None
         self._tls: ssl.SSLContext | None = None
         self._connections: set[_Connection] = set()
+        self._lobby = Lobby(limits.WEB_CONNECTIONS)
         self._by_address: Counter[object] = Counter()
 
     async def listen(self, wanted: Listener) -> None:
@@ -49,9 +51,8 @@ class Server:
         self._tls = tls
 
     def hang_up(self) -> None:
-        """hypercorn shields what it is sending from cancellation."""
         for connection in self._connections:
-            connection.socket.close()
+            connection.end()
 
     async def _accept(self, listener: trio.SocketListener, scope: trio.CancelScope) -> None:
         with scope:
@@ -63,10 +64,11 @@ class Server:
         except OSError:
             return
         crowding = self._by_address[address] >= limits.WEB_CONNECTIONS_PER_ADDRESS
-        if len(self._connections) >= limits.WEB_CONNECTIONS or (crowding and not address.is_loopback):
+        if self._lobby.is_full_of(str(address)) or (crowding and not address.is_loopback):
             self._report(Reason.FULL, f"too many web connections; one from {address} was closed", 1)
             return
-        connection = _Connection(stream)
+        connection = _Connection(stream, self._lobby)
+        self._lobby.enter(connection.end, str(address))
         self._connections.add(connection)
         self._by_address[address] += 1
         try:
@@ -75,6 +77,7 @@ class Server:
             self._report(Reason.MALFORMED, f"a web connection from {address} failed: {error!r:.200}", 1)
         finally:
             self._connections.remove(connection)
+            self._lobby.leave(connection.end)
             self._by_address -= Counter([address])
 
     async def _converse(self, connection: "_Connection") -> None:
@@ -103,10 +106,16 @@ async def _ignore_upgrade(_: object) -> None:
 class _Connection(trio.abc.Stream):
     """It lasts only while answers keep leaving."""
 
-    def __init__(self, stream: trio.SocketStream) -> None:
+    def __init__(self, stream: trio.SocketStream, lobby: Lobby) -> None:
         self._stream = stream
+        self._lobby = lobby
         self.socket = stream.socket
         self.progress = trio.move_on_after(limits.WEB_STALL)
+
+    def end(self) -> None:
+        """hypercorn shields what it is sending from cancellation."""
+        self.socket.close()
+        self.progress.cancel()
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         with trio.move_on_after(limits.WEB_STALL) as sending:
@@ -115,6 +124,7 @@ class _Connection(trio.abc.Stream):
             self.socket.close()
             raise trio.BrokenResourceError
         self.progress.relative_deadline = limits.WEB_STALL
+        self._lobby.refresh(self.end)
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import closing, suppress
 from itertools import count
 from typing import BinaryIO
@@ -38,11 +39,19 @@ def confirmed_names(address: str) -> list[str]:
     return [name] if address in addresses else []
 
 
+def _look_up(address: str) -> Future[list[str]]:
+    names: Future[list[str]] = Future()
+    threading.Thread(target=lambda: names.set_result(confirmed_names(address)), daemon=True).start()
+    return names
+
+
 class Callers:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._callers: dict[int, Caller] = {}
         self._numbers = count(1)
+        self._lookups: dict[str, Future[list[str]]] = {}
+        """Connections from one address share one, since a name server may take many seconds."""
         self._newcomers = Lobby(4 * limits.LDM_NEWCOMERS)
 
     def admit(self, stream: socket.socket, address: str, port: int) -> None:
@@ -50,14 +59,17 @@ class Callers:
         callers, most = self.present(), self._context.setup.registry.max_clients
         newcomers = sum(each.address == address and each.standing.state != "up" for each in callers)
         served = sum(each.standing.state == "up" for each in callers)
-        if served >= most or len(callers) >= limits.LDM_CLIENTS or newcomers >= limits.LDM_NEWCOMERS:
+        self._lookups = {each: names for each, names in self._lookups.items() if not names.done()}
+        threads = len(callers) + len(self._lookups)
+        if served >= most or threads >= limits.LDM_CLIENTS or newcomers >= limits.LDM_NEWCOMERS:
             stream.close()
             self._context.report(Reason.FULL, f"turned {address} away: there are {len(callers)} connections")
             return
         if served + len(self._newcomers) >= most and self._newcomers:
             self._newcomers.make_room()
         number = next(self._numbers)
-        caller = Caller(self._context, Connection(stream), address, port, number, self._is_feeding)
+        names = self._lookups[address] = self._lookups.get(address) or _look_up(address)
+        caller = Caller(self._context, Connection(stream), address, port, names, number, self._is_feeding)
         self._callers[number] = caller
         self._newcomers.enter(caller.stop, address)
         caller.start()
@@ -82,6 +94,7 @@ class Caller(threading.Thread, Sink):
         connection: Connection,
         address: str,
         port: int,
+        names: Future[list[str]],
         number: int,
         is_feeding: Callable[[int], bool],
     ) -> None:
@@ -94,11 +107,15 @@ class Caller(threading.Thread, Sink):
         self._number = number
         self._is_feeding = is_feeding
         self._names: list[str] = []
+        self._lookup = names
+        self._stopped: Future[list[str]] = Future()
         self._access = self._look_up_access()
         self._server: Server | None = None
         self._intake: Intake | None = None
 
     def stop(self) -> None:
+        with suppress(InvalidStateError):
+            self._stopped.set_result([])
         self._connection.interrupt()
 
     def reconsider(self) -> None:
@@ -132,7 +149,10 @@ class Caller(threading.Thread, Sink):
 
     def _serve(self, receiver: Receiver) -> None:
         connection = self._connection
-        self._names = confirmed_names(self.address)
+        wait([self._lookup, self._stopped], return_when=FIRST_COMPLETED)
+        if self._stopped.done():
+            return
+        self._names = self._lookup.result()
         self.standing.name = printable(self._names[0]) if self._names else self.address
         self._access = self._look_up_access()
         connection.patience = limits.LDM_CALLER_SILENCE

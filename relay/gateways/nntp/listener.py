@@ -22,6 +22,7 @@ from relay.gateways.nntp.staging import History
 from relay.gateways.nntp.standing import Standing
 from relay.gateways.nntp.wire import reply
 from relay.local.ports import is_own_user, plain_address
+from relay.peer.lobby import Lobby
 from relay.reports import Report
 
 Address: TypeAlias = IPv4Address | IPv6Address
@@ -41,6 +42,7 @@ class Listener:
         self.library = library
         self.report = report
         self.connections: set[_Connection] = set()
+        self.newsreaders = Lobby(limits.NNTP_READERS)
         self._standings: dict[str, Standing] = {}
         self._resolved: dict[str, list[Origin]] = {}
         self._turn = trio.StrictFIFOLock()
@@ -83,10 +85,13 @@ class Listener:
                 )
                 return
             self.connections.add(connection)
+            if not connection.peers:
+                self.newsreaders.enter(connection.end, str(connection.address))
             try:
                 await connection.run()
             finally:
                 self.connections.remove(connection)
+                self.newsreaders.leave(connection.end)
                 if (peer := connection.fed_as) and all(each.fed_as != peer for each in self.connections):
                     self.standing(peer).become("down", "it has closed its connections")
 
@@ -94,9 +99,8 @@ class Listener:
         if not (new.peers or new.is_own_user or self.setup.newsreaders.text):
             return Refusal(Reason.STRANGER, "this caller may neither feed nor read here")
         by_address = Counter(each.address for each in self.connections)
-        readers = sum(not each.peers for each in self.connections)
         if by_address[new.address] >= limits.NNTP_ADDRESS_CONNECTIONS or (
-            not new.peers and readers >= limits.NNTP_READERS
+            not new.peers and self.newsreaders.is_full_of(str(new.address))
         ):
             return Refusal(Reason.FULL, "there are too many connections")
         return None
@@ -151,6 +155,9 @@ class _Connection:
     def report(self, reason: Reason, detail: str, count: int) -> None:
         self._listener.report(reason, f"{self.fed_as.name if self.fed_as else self.address}: {detail}", count)
 
+    def end(self) -> None:
+        self._idle.cancel()
+
     def _may_see(self, group: str) -> bool:
         setup = self._listener.setup
         return group in setup.read and (self.is_own_user or group in setup.newsreaders)
@@ -181,6 +188,7 @@ class _Connection:
     def _note_activity(self) -> None:
         if (deadline := trio.current_time() + limits.NNTP_IDLE) > self._idle.deadline + 1:
             self._idle.deadline = deadline
+            self._listener.newsreaders.refresh(self.end)
 
     def _answers(self, steps: Sequence[Step], verdicts: Iterable[Refusal | None]) -> Iterator[bytes]:
         verdicts = iter(verdicts)
