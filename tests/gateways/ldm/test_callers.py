@@ -79,14 +79,19 @@ def test_a_slow_look_up_holds_up_nobody_else_and_newcomers_are_limited(served, m
 
     def look_up(address):
         asked.append(address)
-        if len(asked) != 2:
+        if address != LOOPBACK:
             answered.wait()
         return []
 
     monkeypatch.setattr("relay.gateways.ldm.callers.confirmed_names", look_up)
-    with socket.create_connection((LOOPBACK, served.port)):
-        wait_until(lambda: asked, "the first look-up")
+    with socket.create_connection((LOOPBACK, served.port), 20, ("127.0.0.2", 0)) as waiting:
+        [caller] = wait_until(lambda: asked and served.callers.present(), "the first look-up")
         assert served.push("meanwhile", "FSL4")
+        caller.stop()
+        assert not waiting.recv(1)
+        wait_until(lambda: not served.callers.present(), "both to have gone")
+    with socket.create_connection((LOOPBACK, served.port)):
+        wait_until(served.callers.present, "a silent caller")
         monkeypatch.setattr(limits, "LDM_NEWCOMERS", 1)
         with pytest.raises(RelayError, match="was lost"):
             served.push("one too many", "FSL4")
