@@ -26,7 +26,7 @@ KINDS = {
     "backlog": ("actions/actions.db", ""),
     "articles": ("nntp/[ns]*.db", ""),
     "cursors": ("cursors/worker.*", ""),
-    "insight": ("[st][tr]a*.v1/**/0*", ""),
+    "trail": ("trail.v1/*/*", ""),
     "statistics": ("statistics.v1", ""),
 }
 
@@ -61,13 +61,14 @@ def test_damage_is_reported_and_made_good(sandbox, seed, kind, when, record_prop
     victim, (pattern, always_reported) = pair.victim, KINDS[kind]
     for name, harm in HARMS.items():
         kept, passing = fill_every_store(pair)
-        if when == "stopped":
+        wait_until(lambda: any(victim.directory.glob(pattern)) or kind == "statistics", pattern, PATIENCE)
+        if when == "stopped" or kind == "statistics":
             victim.stop()
         paths, log_start = sorted(victim.directory.glob(pattern)), victim.log_file.stat().st_size
         assert paths
         for path in paths:
             harm(path, pair.random)
-        if when == "stopped":
+        if not victim.process:
             victim.start()
         else:
             time.sleep(1)

@@ -275,3 +275,29 @@ def test_power_cuts_lose_nothing_that_was_promised(tmp_path, seed, effort, clock
     assert all(figures.values())
     for figure in figures.items():
         record_property(*figure)
+
+
+def test_a_cursor_does_not_save_a_place_that_a_cut_takes_back(tmp_path, clock):  # noqa: F811
+    """Or later products get those positions, and once only the archive has them, nothing shows it."""
+    random, ledger = Random(0), Ledger()
+    (directory := tmp_path / "site").mkdir()
+    with closing(Disk(directory, random)) as disk:
+        disk.write_back = lambda: None
+        with living(disk, ledger, random, clock) as life:
+            for _ in range(4):
+                life.relay()
+            life.read_after_absence()
+        disk.cut()
+        with living(disk, ledger, random, clock) as life:
+            while life.bench.ring.tail < 2 * life.bench.ring.capacity:
+                life.publish()
+            life.acknowledge()
+            life.archive()
+            life.feed_peer()
+            life.read_slowly()
+            life.tidy()
+        with living(disk, ledger, random, clock) as life:
+            life.read_after_absence()
+    assert {name for name in ledger.acknowledged if ledger.products[name][0] == ARCHIVED} <= ledger.read[
+        "absent"
+    ]

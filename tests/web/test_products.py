@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from http.client import IncompleteRead
 from pathlib import Path
 from random import Random
@@ -158,6 +159,12 @@ def test_the_archive_is_served_and_an_overtaken_download_is_cut_short(sandbox):
 
     site.configure(queue_size="2MB")
     wait_until(lambda: "the queue now has 2 MB" in site.log_file.read_text(), "the resize")
-    mapped = Path(f"/proc/{site.status()['workers']['web']['pid']}/maps")
-    wait_until(lambda: "queue (deleted)" not in mapped.read_text(), "the old queue's disk to be freed")
+    descriptors = Path(f"/proc/{site.status()['workers']['web']['pid']}/fd")
+
+    def is_freed():
+        with suppress(FileNotFoundError):
+            old = [each for each in descriptors.iterdir() if each.readlink().name == "queue (deleted)"]
+            return all(each.stat().st_size <= 4096 for each in old)
+
+    wait_until(is_freed, "the old queue's disk to be freed")
     assert get(site, kept).body == large

@@ -111,7 +111,7 @@ class _Gateway:
         self._port = self._bound = None
         if address:
             try:
-                port = listen_on(address)
+                port = listen_on(address, limits.LISTEN_BACKLOG)
             except OSError as error:
                 self._note_unbound(address, error)
                 return
