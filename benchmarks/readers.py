@@ -2,6 +2,7 @@
 
 import ctypes
 import multiprocessing
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -43,10 +44,18 @@ def _read(invitation: str, arrivals: Sequence[Arrival], reader: int) -> list[Cop
 def _read_in_threads(
     invitation: str, arrivals: Sequence[Arrival], readers: Sequence[int]
 ) -> list[list[Copy]]:
+    os.nice(10)  # They stand for other machines, and would leave the sender a thousandth of this one.
     # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
     ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     with ThreadPoolExecutor(len(readers)) as threads:
         return list(threads.map(partial(_read, invitation, arrivals), readers))
+
+
+def _await_readers(sender: Relay, count: int) -> None:
+    def are_connected() -> bool:
+        return sum(peer["state"] == "up" for peer in sender.site.status()["peers"]) >= count
+
+    wait_until(are_connected, f"{count} readers", sites.DELIVERY_SECONDS, interval=0.5)
 
 
 def crowd(directory: Path, readers: int, size: int, count: int, rate: float) -> Served:
@@ -56,18 +65,16 @@ def crowd(directory: Path, readers: int, size: int, count: int, rate: float) -> 
     with sites.sandbox(directory) as bed, multiprocessing.get_context("spawn").Pool(len(shares)) as pool:
         start(sender := Relay(bed, arrivals))
         invitation = str(sender.site.invite("crowd", WANT))
-        reading = pool.map_async(partial(_read_in_threads, invitation, arrivals), shares, chunksize=1)
-
-        def are_connected() -> bool:
-            return sum(peer["state"] == "up" for peer in sender.site.status()["peers"]) >= readers
-
-        wait_until(are_connected, f"{readers} readers", sites.DELIVERY_SECONDS, interval=1)
+        reading = []
+        for share in shares:  # In waves, or their handshakes would starve the sender of the same cores.
+            reading.append(pool.apply_async(_read_in_threads, (invitation, arrivals, share)))
+            _await_readers(sender, share.stop)
         before = usage.processor_seconds(sender.processes())
         departures = dict(zip(arrivals, sender.play(arrivals), strict=True))
         cost = usage.processor_seconds(sender.processes()) - before
         memory = usage.private_memory(sender.processes())
         sender.play([_END])
-        received = [copies for share in reading.get(sites.DELIVERY_SECONDS) for copies in share]
+        received = [copies for each in reading for copies in each.get(sites.DELIVERY_SECONDS)]
     delays = []
     for reader, copies in enumerate(received):
         *times, _ = check([*(wanted := _wanted(reader, arrivals)), _END], copies)

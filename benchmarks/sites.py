@@ -72,7 +72,8 @@ def add_site(
     """A stopped site with a wrapped queue. All but the first join the first one's network."""
     site = sites.site(name, queue_size=str(queue_bytes), want=want, **settings)
     wrap_queue(site, queue_bytes if wrapped else 0)
-    pin(site.directory / RING_FILE, until=sites.cleanup)
+    if wrapped:
+        pin(site.directory / RING_FILE, until=sites.cleanup)
     if site is not sites.sites[0]:
         site.join(sites.sites[0].invite(name, read=WANT), peers=list(upstreams))
     return site

@@ -9,7 +9,7 @@ import relay
 from benchmarks import sites
 from benchmarks.systems.node import Action, Node
 from benchmarks.workloads import WANT, Copy, content
-from relay.demo.sandbox import LocalSite
+from relay.demo.sandbox import LocalSite, wait_until
 from relay.demo.workload import Arrival
 from relay.words import DEFAULT_PORT
 
@@ -38,7 +38,7 @@ class Relay(Node):
         self.site.start(wait=False)
 
     def await_start(self) -> None:
-        self.site.wait_until_running()
+        wait_until(self.site.status, f"{self.site.name} to start", sites.DELIVERY_SECONDS, interval=0.05)
 
     def await_links(self) -> None:
         sites.await_links(self.site, len(self.upstreams))
