@@ -143,7 +143,7 @@ class Node:
         self._handshake.check_proof(link, message)
         self.balancer.admit(link, is_site=message.is_site)
         is_known = link.peer.site in self.context.links or link.peer.site in self.dialler.mates
-        if self.directory.load == 1 and not (is_known or self.context.draining):
+        if self.directory.is_full and not (is_known or self.context.draining):
             others = self.dialler.alternatives(link.peer, is_site=message.is_site)
             # A site that has nowhere else to go is let in, lest the network split.
             if others or not message.is_site:

@@ -153,6 +153,13 @@ class Directory:
         room = 0 if self._context.draining else self._context.settings.max_downstreams
         return min(1.0, downstreams / room) if room else 1.0
 
+    @property
+    def is_full(self) -> bool:
+        could_be = (
+            self._context.draining or len(self._context.links) >= self._context.settings.max_downstreams
+        )
+        return could_be and self.load == 1
+
     def assume(self, members: Iterable[Member]) -> None:
         """Begin as if it had been among these members for long. Simulations of thousands start so."""
         self.members = {each.member.site: each for each in members if each is not self.own}
@@ -206,7 +213,7 @@ class Directory:
         self._announce_alarm.set(max(0.0, spacing - since))
 
     def check_load(self) -> None:
-        if self.own and (self.own.presence.load == 1) != (self.load == 1):
+        if self.own and (self.own.presence.load == 1) != self.is_full:
             self.announce_soon()
 
     def report_lost(self, site: bytes) -> None:
