@@ -216,7 +216,7 @@ def test_everything_arrives_once_and_in_order_after_any_faults(net, seed, effort
 
 @pytest.mark.long
 def test_what_nobody_holds_after_a_partition_is_counted_as_a_gap(net):
-    origin, leaf = net.site("origin", queue_size=limits.SMALLEST_QUEUE, spool_size="1MB"), net.site("leaf")
+    origin, leaf = net.site("origin", queue_size=limits.SMALLEST_QUEUE), net.site("leaf")
     near = net.site("near", queue_size=limits.SMALLEST_QUEUE, spool_size="1MB")
     near.join(origin.invite("near"))
     leaf.join(origin.invite("leaf"), peers=[near])
@@ -229,7 +229,8 @@ def test_what_nobody_holds_after_a_partition_is_counted_as_a_gap(net):
         net.partition([origin, near], [leaf, reader])
         for number in range(100):
             inlet.publish("wx.a", f"p{number}", os.urandom(100_000))
-    wait_until(lambda: near.linked() == {"origin"}, "the partition to be noticed")
+    wait_until(lambda: near.count() > 100 and near.linked() == {"origin"}, "the partition to be noticed")
+    origin.stop()
     near.host.step(-5)
     net.heal()
     reader.wait_for("p99")
