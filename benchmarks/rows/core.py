@@ -111,13 +111,13 @@ def _rules(n: Scale) -> Iterator[Row]:
         return Row(f"pqact-{name}", work, Unit.PRODUCTS, actions.runs(workload), (times(ratio, LDM),))
 
     one_rule = partial(actions.one_rule, size=2000, count=n(100_000))
-    real_rules = partial(actions.real_rules, 2000, n(47_100, 14_130))
+    # relay appends in lumps, and a rate needs several.
+    appending = partial(actions.real_rules, 2000, n(141_300, 47_100), overwriting=False)
+    overwriting = partial(actions.real_rules, 2000, n(47_100, 14_130), overwriting=True)
     yield row("one-file", "One FILE rule, 2 KB", partial(one_rule, actions.ONE_FILE), 1)
     yield row("one-pipe", "One lasting PIPE, 2 KB", partial(one_rule, actions.ONE_PIPE), 1)
-    yield row(
-        "real", "Real FILE rules that append, over real names", partial(real_rules, overwriting=False), 10
-    )
-    yield row("real-overwrite", "With those that overwrite too", partial(real_rules, overwriting=True), 10)
+    yield row("real", "Real FILE rules that append, over real names", appending, 10)
+    yield row("real-overwrite", "With those that overwrite too", overwriting, 10)
 
 
 def _commands(n: Scale) -> Iterator[Row]:
