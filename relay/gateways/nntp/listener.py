@@ -96,7 +96,7 @@ class Listener:
                     self.standing(peer).become("down", "it has closed its connections")
 
     def _objection(self, new: "_Connection") -> Refusal | None:
-        if not (new.peers or new.is_own_user or self.setup.newsreaders.text):
+        if not (new.peers or self.setup.newsreaders.text or new.is_own_user):
             return Refusal(Reason.STRANGER, "this caller may neither feed nor read here")
         by_address = Counter(each.address for each in self.connections)
         if by_address[new.address] >= limits.NNTP_ADDRESS_CONNECTIONS or (
@@ -160,7 +160,7 @@ class _Connection:
 
     def _may_see(self, group: str) -> bool:
         setup = self._listener.setup
-        return group in setup.read and (self.is_own_user or group in setup.newsreaders)
+        return group in setup.read and (group in setup.newsreaders or self.is_own_user)
 
     async def run(self) -> None:
         self._idle.deadline = trio.current_time() + limits.NNTP_IDLE
