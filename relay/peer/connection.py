@@ -6,6 +6,7 @@ from time import perf_counter
 
 import trio
 from OpenSSL import SSL
+from OpenSSL._util import ffi, lib
 from trio.lowlevel import wait_readable, wait_writable
 
 from relay import limits
@@ -29,6 +30,7 @@ class Connection:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _RECORD_BYTES)
         self._socket = plain
         self.tls = SSL.Connection(context, plain)
+        lib.SSL_clear_mode(self.tls._ssl, lib.SSL_MODE_ENABLE_PARTIAL_WRITE)  # Or each record takes a call.
         (self.tls.set_connect_state if dialled else self.tls.set_accept_state)()
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._drained = False
@@ -59,14 +61,16 @@ class Connection:
 
     def _fill(self, space: memoryview) -> int:
         """Read records for as long as they are whole ones that fit. A short one ends a write."""
-        read, filled = self.tls.recv_into, 0
-        try:
-            while True:
-                count = read(space[filled:], _RECORD_BYTES)
-                filled += count
-                if count < _RECORD_BYTES or filled == len(space):
-                    break
-        except (SSL.WantReadError, SSL.WantWriteError):
+        ssl, start, size = self.tls._ssl, ffi.from_buffer(space), len(space)
+        filled: int = 0
+        # pyOpenSSL's `recv_into` allocates and copies for each record, which takes a third longer.
+        while (count := lib.SSL_read(ssl, start + filled, size - filled)) > 0:
+            filled += count
+            if count < _RECORD_BYTES or filled == size:
+                break
+        else:
+            if lib.SSL_get_error(ssl, count) not in (lib.SSL_ERROR_WANT_READ, lib.SSL_ERROR_WANT_WRITE):
+                self.tls._raise_ssl_error(ssl, count)
             self._drained = True
             return filled
         self._drained = not self.tls.pending() and filled < _RECORD_BYTES and not self._reader.is_in_frame
@@ -93,10 +97,10 @@ class Connection:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
 
     async def _write(self, data: Buffer) -> None:
-        rest, write = memoryview(data), self.tls.send
-        while rest:
+        while data:
             try:
-                rest = rest[write(rest) :]
+                self.tls.send(data)  # After a wait, it goes on from where it was.
+                break
             except (SSL.WantReadError, SSL.WantWriteError):
                 await wait_writable(self._socket)
         self.sent += len(data)
