@@ -13,7 +13,7 @@ from relay import limits
 from relay.archive.archive import whole_log
 from relay.archive.keeper import keeping
 from relay.archive.setup import Policy
-from relay.errors import Reason
+from relay.errors import Reason, RelayError
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
 from relay.queue import background, database
@@ -23,7 +23,7 @@ from relay.subscriptions.parsing import parse_subscription
 from relay.subscriptions.patterns import parse_patterns
 from tests.promises.power import Disk, Stopped
 from tests.queue.conftest import clock, small_limits  # noqa: F401
-from tests.queue.harness import HERE, THERE, Bench, content, describe
+from tests.queue.harness import HERE, THERE, Bench, content, describe, products_in
 
 ARCHIVED, PASSING = "wx.kept", "wx.passing"
 SIZES = (300, 3_000, 30_000, 150_000, 150_000, 250_000, 600_000)
@@ -90,6 +90,8 @@ class Life:
             self.bench.consumer("slow")
             self.bench.consumer("archiver")
             self.bench.queue.checkpoint()
+        for hold in self.bench.queue.overflow.holds.values():
+            hold.until = None  # Each has connected again.
         self.keeper = stack.enter_context(keeping(directory, Policy(parse_patterns(ARCHIVED))))
         self.cursors = {name: self.open_cursor(name) for name in ("slow", "absent")}
         self.cursors["archiver"] = self.open_cursor("archiver", sync=self.keeper.sync)
@@ -145,8 +147,18 @@ class Life:
         cursor = self.cursors[name]
         while cursor.refill() or cursor.unfinished:
             product = cursor.unfinished.popleft()
+            if self.is_readable(product):
+                self.ledger.read[name].add(product.name)
+            else:
+                self.ledger.gaps[name] += 1
+
+    def is_readable(self, product):
+        """Writes that were cut off can still have spoilt the oldest records, which nobody was waiting for."""
+        try:
             assert product.data == self.ledger.body(product.name)
-            self.ledger.read[name].add(product.name)
+        except RelayError:
+            return False
+        return True
 
     def save(self, name):
         self.cursors[name]._report()
@@ -181,12 +193,13 @@ class Life:
         ledger, queue = self.ledger, self.bench.queue
         owed = {name for name in ledger.acknowledged if ledger.products[name][2] is HERE}
         assert owed <= ledger.at_peer | self.offered(), "an acknowledged insert was lost"
-        held = {name for name, data in self.bench.contents() if data == ledger.body(name)}
+        held = {product.name for product in products_in(queue.log) if self.is_readable(product)}
         for name in ledger.products.keys() - held - ledger.read["slow"]:
             group = ledger.products[name][0]
             ids = describe([(name, ledger.body(name))], group).all_ids
             assert not queue.ids.find(Seen.PRODUCT, HERE.id, group, ids), "the history claims a lost product"
-        assert Reason.DAMAGED not in self.bench.reasons, f"a power cut was taken for {self.bench.reports}"
+        alarms = [detail for reason, detail, _ in self.bench.reports if reason is Reason.DAMAGED]
+        assert all("peers are asked for" in each for each in alarms), "a power cut was taken for a bad file"
 
     def check_at_last(self):
         for finish in (self.acknowledge, self.read_slowly, self.read_after_absence, self.archive):
