@@ -193,8 +193,6 @@ class Receiver:
                 network.verify(bundle, 0.0, is_past=network.is_catching_up_on(origin, now))
             else:
                 network.verify(bundle, now)
-            if key not in self.context.sink.streams:
-                self._make_room_for_stream(origin)
         except Excusable as refusal:
             self.context.report(refusal.reason, f"from {source.link.label}: {refusal.detail}", bundle.count)
             if self._sender:
@@ -205,14 +203,17 @@ class Receiver:
             return False
         return True
 
-    def _make_room_for_stream(self, origin: Pass) -> None:
+    def _has_room_for_stream(self, origin: Pass) -> bool:
         """Shares are counted only while the table is filling, since streams leave it unannounced."""
         count = len(self.context.sink.streams)
         if count < limits.STREAMS // 4:
             self._room_for_streams = None
-            return
+            return True
         self._room_for_streams = self._room_for_streams or Shares(limits.STREAMS - count, "groups")
-        self._room_for_streams.take(origin.name, origin.invitations)
+        with self.context.excusing():
+            self._room_for_streams.take(origin.name, origin.invitations)
+            return True
+        return False
 
     def _read_ahead(self, parcel: Parcel, source: Source) -> None:
         if (
@@ -232,6 +233,8 @@ class Receiver:
         return assembly
 
     def commit(self, parcel: Parcel) -> None:
+        if parcel.key not in self.context.sink.streams and not self._has_room_for_stream(parcel.origin):
+            return
         network, bundle, stream = self.context.network, parcel.bundle, self.context.sink.stream(parcel.key)
         if network.is_revoked(parcel.origin) and bundle.header.sealed >= network.cut_off(parcel.origin):
             self.context.report(

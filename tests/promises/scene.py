@@ -124,19 +124,25 @@ class Scene(Mesh):
         got = {(each.group, each.name) for each in self.got(self.reader)}
         return all(each in got or "odd" in each[1] for each in self.published)
 
-    def check(self):
+    def check(self, *, in_order=True):
+        """Without `in_order`, products may come late, if they are marked so."""
         assert self.honest_links() == self._honest_links, "a link between honest members was ended"
         for site in self.honest:
-            self._check_deliveries(site)
+            self._check_deliveries(site, in_order)
             self._check_authenticity(site)
             gaps = [detail for reason, detail in site.reports if reason is Reason.GAP and " wx." in detail]
-            assert not gaps
+            assert not (gaps and in_order)
 
-    def _check_deliveries(self, site):
+    def _check_deliveries(self, site, in_order):
         got = [each for each in self.got(site) if each.group.startswith("wx.")]
-        assert not any(each.late for each in got)
         owed = [each for each in self.published if site is not self.reader or "odd" not in each[1]]
-        by_group = sorted([(each.group, each.name) for each in got], key=lambda each: each[0])
+        assert sorted((each.group, each.name) for each in got) == sorted(owed)
+        late = {(each.group, each.name) for each in got if each.late}
+        assert not (late and in_order)
+        owed = [each for each in owed if each not in late]
+        by_group = sorted(
+            [(each.group, each.name) for each in got if not each.late], key=lambda each: each[0]
+        )
         assert by_group == sorted(owed, key=lambda each: each[0])
 
     def _check_authenticity(self, site):

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from relay import limits
-from tests.promises.lies import LIES, SMALL_TABLES
+from tests.promises.lies import LIES, SMALL_TABLES, WithholdingBodies
 from tests.promises.scene import Scene
 
 LONGEST_DELAY = {"warnings": 2 * limits.SLOW_SUPPLIER + 1, "others": 2 * limits.PROMISE_WAIT + 5}
@@ -23,7 +23,8 @@ def played(lies, seed, seconds):
     scene.play([], seed % 2)  # By behaving at first, it becomes the link that pushes.
     scene.play(lies, seconds)
     scene.finish(LONGEST_DELAY["others"])
-    scene.check()
+    # A seal without its bodies, shown while another lie holds up the honest route, looks like a real hole.
+    scene.check(in_order=len(lies) == 1 or WithholdingBodies not in lies)
     assert all(delay < LONGEST_DELAY[kind] for kind, delay in scene.delays().items()), scene.delays()
     return scene
 
