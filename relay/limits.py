@@ -92,12 +92,11 @@ HOLE_WAIT = 1.0
 RELINK_WAIT = 3.0  # How long a hole is waited for just after a link has come or gone.
 WAITING_BYTES = 32 * MIB
 STREAM_WAITING_BYTES = 2 * MIB
-OPEN_STREAMS = 50_000  # With products outstanding, from one peer.
 STREAM_ASSEMBLIES = 64
 EARLY_ASSEMBLIES = 256
 CHUNK_REQUESTS = 256
 UNDELIVERED_BYTES = 8 * MIB
-FETCHES = 256
+FETCHES = 256  # For peers, and as many again for the site's own programs.
 FETCH_WAIT = 30.0
 BLIND_FETCH_HOPS = 3
 
@@ -140,10 +139,15 @@ REGEX_STEPS = 50_000  # Of one search with a pattern that RE2 cannot run alone.
 FEEDTYPE_LENGTH = 510
 CACHED_DATES = 4_096
 
+# The control socket
+CONTROL_CONNECTIONS = 4_096
+CONTROL_REFUSAL_WAIT = 2.0  # How long one too many is kept, to be told so.
+CONTROL_REPLIES = 8_192  # Then a program is not read until it reads.
+REPLY_BYTES = 16 * MIB
+
 # Workers
 WORKER_STOP_WAIT = 1.2  # Then it is killed, so that relayd stops within two seconds.
 WORKER_PAUSE = 30.0  # The longest wait before a worker that keeps failing is started again.
-REPLY_BYTES = 16 * MIB  # Of the daemon, to a command.
 WORKER_LINE_BYTES = 4 * KIB
 WORKER_STATUS_BYTES = 1 * MIB
 

@@ -146,8 +146,18 @@ class Worker:
             self.tally.maintain()
             if self._status is not sent or counted != self.tally.total:
                 sent, counted = self._status, self.tally.total
-                line = json.dumps(sent | {"refusals": self.tally.snapshot()}).encode()
-                self._channel.sendall(line + b"\n", socket.MSG_NOSIGNAL)
+                self._channel.sendall(status_line(sent, self.tally) + b"\n", socket.MSG_NOSIGNAL)
+
+
+def status_line(status: dict[str, Any], tally: Tally) -> bytes:
+    """relayd would pass over one that is too long, and go on showing the last. So its lists are cut."""
+    while True:
+        line = json.dumps(status | {"refusals": tally.snapshot()}).encode()
+        lists = {key: value for key, value in status.items() if value and isinstance(value, list)}
+        if len(line) <= limits.WORKER_STATUS_BYTES or not lists:
+            return line
+        key = max(lists, key=lambda key: len(json.dumps(lists[key])))
+        status = status | {key: lists[key][: len(lists[key]) // 2], "cut_short": True}
 
 
 def _main(directory: str, name: str, module: str, position: str) -> None:

@@ -185,13 +185,14 @@ class Feed:
         self.outbox.schedule(flow, self._priority(group, self.link.terms(group), Priority.BACKLOG))
 
     def answer(self, bundle: Bundle, path: bytes, request: bytes) -> None:
-        if len(self._answers.due) < limits.FETCHES and self.introduce(bundle):
+        is_busy = len(self._answers.due) >= limits.FETCHES
+        if not is_busy and self.introduce(bundle):
             push = partial(Push, seal=bundle.seal, absent=sorted(bundle.absent), path=path, request=request)
             self._answers.due.append(lambda channel: Frame(push(channel), bundle.bodies))
             self._witness.sent(bundle, self.link.peer)
             self.outbox.schedule(self._answers, Priority.LIVE)
         else:
-            self.link.send(messages.NotFound(request))
+            self.link.send(messages.NotFound(request, is_busy))
 
     def send_mark(self) -> None:
         mark = self.store.mark

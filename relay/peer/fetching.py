@@ -60,6 +60,8 @@ class _Errand:
         self.fallback: Match | None = None
         self.claim: _Answer | None = None
         """The first answer that has the wanted id without content to prove it."""
+        self.refusal: Refusal | None = None
+        """Set if some site had no room to look."""
         self.untried: deque[tuple[Link, int]] = deque()
         self.waiting_for: set[Link] = set()
         self.assemblies: dict[Assembly, None] = {}
@@ -76,10 +78,14 @@ class Fetcher:
         self._assembler = assembler
         self._errands: dict[bytes, _Errand] = {}
 
-    def fetch(self, query: Query, done: Callable[[Match | None], None]) -> None:
-        """Call back once the product is in this node's store, or cannot be had."""
+    def fetch(self, query: Query, done: Callable[[Match | Refusal | None], None]) -> None:
+        """Call back once the product is in this node's store, or cannot be had, or not just now."""
         request = messages.Fetch(self.context.random.randbytes(16), query, limits.BLIND_FETCH_HOPS)
-        self._begin(_Errand(self, request, None, done))
+        errand = _Errand(self, request, None, lambda match: done(match or errand.refusal))
+        if self._count_for(None) < limits.FETCHES:
+            self._begin(errand)
+        else:
+            self._turn_away(errand, "this site's programs")
 
     def on_fetch(self, link: Link, message: messages.Fetch) -> None:
         def answer(match: Match | None) -> None:
@@ -87,19 +93,28 @@ class Fetcher:
             if match and feed and not errand.arriving:
                 feed.answer(match.alone, match.entry.path, message.request)
             elif not match:
-                link.send(messages.NotFound(message.request))
+                link.send(messages.NotFound(message.request, bool(errand.refusal)))
 
         _check(message.query)
         errand = _Errand(self, message, link, answer)
-        if self._sender and message.request not in self._errands and self._has_room_for(link):
+        if not self._sender or message.request in self._errands:
+            answer(None)
+        elif self._has_room_for(link):
             self._begin(errand)
         else:
-            answer(None)
+            self._turn_away(errand, link.label)
+
+    def _count_for(self, asker: Link | None) -> int:
+        return sum(each.asker is asker for each in self._errands.values())
+
+    def _turn_away(self, errand: _Errand, asker: str) -> None:
+        errand.refusal = _busy("this site")
+        self.context.report(Reason.FULL, f"a fetch for {asker} was turned away: {errand.refusal.detail}", 1)
+        errand.done(None)
 
     def _has_room_for(self, link: Link) -> bool:
         """One peer may have four fifths of what the others leave."""
-        own = sum(each.asker is link for each in self._errands.values())
-        return own < 4 * (limits.FETCHES - len(self._errands))
+        return self._count_for(link) < 4 * (limits.FETCHES - len(self._errands))
 
     def _may_read(self, errand: _Errand, group: str) -> bool:
         return self.context.network.own.may_read(group) and (
@@ -183,6 +198,8 @@ class Fetcher:
     def on_not_found(self, source: Source, message: messages.NotFound) -> None:
         if (errand := self._errands.get(message.request)) and source.link in errand.waiting_for:
             errand.waiting_for.remove(source.link)
+            if message.busy:
+                errand.refusal = _busy(f"{source.link.label}, or a site behind it,")
             if errand.arriving:
                 self._assembler.on_no_chunks(source, messages.NoChunks(errand.arriving[1].digest))
             self.advance(errand)
@@ -268,6 +285,10 @@ class Fetcher:
         for assembly in errand.assemblies:
             self._assembler.release(assembly, errand.advance)
         errand.done(match)
+
+
+def _busy(site: str) -> Refusal:
+    return Refusal(Reason.FULL, f"{site} has no room among its {limits.FETCHES} fetches at once. Try again")
 
 
 def _check(query: Query) -> None:

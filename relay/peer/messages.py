@@ -204,6 +204,8 @@ class Fetch(Message, tag=25):
 
 class NotFound(Message, tag=26):
     request: Id
+    busy: bool = False
+    """Some site had no room to look for it, so it may yet be found."""
 
 
 class Roster(Message, tag=27):

@@ -103,9 +103,16 @@ class Session:
         for link in self._node.context.links.values():
             self._node.grant_credit(link)
 
-    def _fetched(self, _: Match | None) -> None:
+    def _fetched(self, answer: Match | RelayError | None) -> None:
+        if isinstance(answer, RelayError):
+            self._fail(answer)
         self._fetching = False
         self._check()
+
+    def _fail(self, error: RelayError) -> None:
+        self.error = error
+        self._stopping.set()
+        self._wake()
 
     def _check(self) -> None:
         node, now = self._node, self._driver.clock.now
@@ -131,9 +138,7 @@ class Session:
         refused = any(target.refused not in (None, Reason.FULL) for target in tried.values())
         if dialler.is_settled and (refused or (not self._patient and self._has_tried_enough())):
             problems = "; ".join(f"{seed}: {target.problem}" for seed, target in tried.items())
-            self.error = RelayError(f"Cannot read from {problems}.")
-            self._stopping.set()
-            self._wake()
+            self._fail(RelayError(f"Cannot read from {problems}."))
 
     def _has_tried_enough(self) -> bool:
         """The relays that it heard of on earlier runs are tried too, but only one at a time."""

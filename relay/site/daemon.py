@@ -266,10 +266,7 @@ class Daemon:
             if command.name == "overrides":
                 return self._overrides
             return self._observer.view(command.name, command.arguments)
-        for node in [self._nodes[own.network] for own in self._intake.credentials.active]:
-            if match := await self._fetch(node, Query(command.id, command.group, command.name, command.time)):
-                return match.entry.bundle.id(match.place)
-        return None
+        return await self._fetch(Query(command.id, command.group, command.name, command.time))
 
     def _checkpoint(self) -> int:
         try:
@@ -278,11 +275,18 @@ class Daemon:
             raise RelayError(f"The site cannot save its state: {error}. Check its disk.") from None
         return self._intake.queue.ring.head
 
-    async def _fetch(self, node: Node, query: Query) -> Match | None:
-        sender, receiver = trio.open_memory_channel[Match | None](1)
-        self._driver.read_clock()
-        node.fetcher.fetch(query, sender.send_nowait)
-        return await receiver.receive()
+    async def _fetch(self, query: Query) -> bytes | None:
+        sender, receiver = trio.open_memory_channel[Match | RelayError | None](1)
+        refusal = None
+        for node in [self._nodes[own.network] for own in self._intake.credentials.active]:
+            self._driver.read_clock()
+            node.fetcher.fetch(query, sender.send_nowait)
+            if isinstance(answer := await receiver.receive(), Match):
+                return answer.entry.bundle.id(answer.place)
+            refusal = refusal or answer
+        if refusal:
+            raise refusal
+        return None
 
     def close(self) -> None:
         self._recorder.close()

@@ -12,7 +12,7 @@ from msgspec import to_builtins
 from relay import limits
 from relay.codec.frames import FrameReader, frame_start
 from relay.codec.records import pack
-from relay.errors import RelayError
+from relay.errors import Reason, RelayError
 from relay.local import control
 from relay.peer.node import Node
 from relay.queue.holds import Hold
@@ -40,6 +40,7 @@ class ControlServer:
         self.run = run
         self.sleepers: dict[_Session, None] = {}
         self.numbers = count()
+        self._connections = 0
         intake.queue.on_append = self._wake_sleepers
 
     def _wake_sleepers(self) -> None:
@@ -47,14 +48,33 @@ class ControlServer:
             self.sleepers.popitem()[0].reply(control.Done())
 
     async def serve(self, stream: trio.SocketStream) -> None:
+        if self._connections >= limits.CONTROL_CONNECTIONS:
+            await self._turn_away(stream)
+            return
         session = _Session(self, stream)
+        self._connections += 1
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(session.write)
                 await session.read()
                 nursery.cancel_scope.cancel()
         finally:
+            self._connections -= 1
             session.end()
+
+    async def _turn_away(self, stream: trio.SocketStream) -> None:
+        """Hanging up at once would look like a daemon that has stopped. A follower only tries again."""
+        cause = f"relayd has {limits.CONTROL_CONNECTIONS:,} programs connected, which is its limit. End some."
+        self.intake.queue.report(Reason.FULL, cause, 1)
+        reader, refusal = FrameReader(limits.FRAME_BYTES), _framed(control.Failed(cause, Reason.FULL))
+        with (
+            trio.move_on_after(limits.CONTROL_REFUSAL_WAIT),
+            suppress(OSError, RelayError, trio.BrokenResourceError),
+        ):
+            while received := await stream.socket.recv_into(reader.space):
+                for head, _ in reader.filled(received):
+                    if not isinstance(control.unpack_request(head), control.Upload | control.Follow):
+                        await stream.send_all(refusal)
 
 
 class _Session:
@@ -66,6 +86,7 @@ class _Session:
         self._handover = Handover(server.nodes)
         self._replies: list[control.Reply] = []
         self._ready = trio.Event()
+        self._taken = trio.Event()
         self._hold_key = b""
         self._is_named = False
 
@@ -79,7 +100,14 @@ class _Session:
             while received := await self._stream.socket.recv_into(reader.space):
                 self._server.read_clock()
                 for head, body in reader.filled(received):
-                    await self._handle(control.unpack_request(head), body)
+                    request = control.unpack_request(head)
+                    # The answer to a command can be long, so those do not pile up at all.
+                    room = 1 if isinstance(request, control.Command) else limits.CONTROL_REPLIES
+                    while len(self._replies) >= room:
+                        self._taken = trio.Event()
+                        await self._taken.wait()
+                        self._server.read_clock()
+                    await self._handle(request, body)
 
     async def _handle(self, request: control.Request, body: memoryview) -> None:
         if isinstance(request, control.Publish | control.Upload):
@@ -113,14 +141,15 @@ class _Session:
             self._server.sleepers[self] = None
 
     async def write(self) -> None:
-        with suppress(trio.BrokenResourceError):
-            while True:
-                await self._ready.wait()
-                if any(map(_claims_disk, self._replies)):
-                    await trio.lowlevel.checkpoint()  # The links go first: forward at once, then sync.
-                replies, self._replies, self._ready = self._replies, [], trio.Event()
-                if any(map(_claims_disk, replies)):
-                    replies = await self._synced(replies)
+        while True:
+            await self._ready.wait()
+            if any(map(_claims_disk, self._replies)):
+                await trio.lowlevel.checkpoint()  # The links go first: forward at once, then sync.
+            replies, self._replies, self._ready = self._replies, [], trio.Event()
+            self._taken.set()
+            if any(map(_claims_disk, replies)):
+                replies = await self._synced(replies)
+            with suppress(trio.BrokenResourceError):
                 await self._stream.send_all(b"".join(map(_framed, replies)))
 
     async def _synced(self, replies: list[control.Reply]) -> list[control.Reply]:

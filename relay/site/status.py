@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from heapq import nlargest
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import trio
@@ -138,7 +139,7 @@ class Observer:
         shown = {key[1]: key for key in quiet[: limits.STATUS_GROUPS // 2] + busiest}
         return _Overview(
             list(map(_network, self._active)),
-            list(islice((gap for node in self._active for gap in _gaps(node)), limits.STATUS_GAPS)),
+            nlargest(limits.STATUS_GAPS, chain(*map(_gaps, self._active)), key=attrgetter("count")),
             [self._group(key[0], tracked[key]) for key in islice(shown.values(), limits.STATUS_GROUPS)],
             len(quiet),
         )

@@ -111,7 +111,8 @@ class RegexSet:
             self._set.Add(rb"\A")
             self._set.Compile()
         except re2.error:
-            raise RelayError("The patterns are too large together. Split them between two files.") from None
+            cause = f"Together the patterns need over {limits.RULE_SET_MEMORY:,} bytes of memory"
+            raise RelayError(f"{cause}. Split them between two files.") from None
 
     def candidates(self, text: bytes) -> list[int] | None:
         """Indices in no order, with one extra past the end. None if each pattern must be tried alone."""

@@ -5,10 +5,9 @@ import re
 import pytest
 
 from relay import limits
-from relay.codec.records import pack
 from relay.errors import RelayError
-from relay.gateways.nntp.letters import Piece, unpack_label
 from relay.limits import MIB
+from relay.pqact.ruleset import RuleSet
 from relay.subscriptions.parsing import parse_subscription
 from relay.words import format_size
 from tests.promises.limits.gauges import capped
@@ -45,13 +44,12 @@ def test_a_filter_has_its_share_of_the_memory_for_filters():
                 parse_subscription(text)
 
 
-def test_the_pieces_of_a_letter_are_only_so_many():
-    def offer(count):
-        return unpack_label(pack(Piece("wx", bytes(16), bytes(12), bytes(16 * count), 0)))
-
-    assert offer(limits.NNTP_PIECES).count == limits.NNTP_PIECES
-    with pytest.raises(RelayError, match="length"):
-        offer(limits.NNTP_PIECES + 1)
+def test_the_patterns_of_a_rule_file_have_only_so_much_memory(monkeypatch):
+    rules = "".join(f"ANY\t^{number}.{{200}}x\tNOOP\n" for number in range(20))
+    assert len(RuleSet.parse(rules).rules) == 20
+    monkeypatch.setattr(limits, "RULE_SET_MEMORY", 10_000)
+    with pytest.raises(RelayError, match=r"over 10,000 bytes of memory\. Split"):
+        RuleSet.parse(rules)
 
 
 def test_the_caps_stop_what_would_not_stop():

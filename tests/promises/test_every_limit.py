@@ -21,6 +21,8 @@ ELSEWHERE = {
     "BUSY_DESTINATIONS_PER_RULE": "pqact/test_isolation.py -k children_are_bounded",
     "CHAIN_PASSES": "trust/test_passes.py -k too_deep",
     "CHUNK_BYTES": "promises/test_growth.py -k product_megabytes",
+    "CONTROL_CONNECTIONS": "site/test_control_socket.py -k one_program_too_many",
+    "CONTROL_REPLIES": "site/test_control_socket.py -k does_not_read",
     "CREDIT_BYTES": "peer/test_terms.py -k a_congested_receiver",
     "DISK_RESERVE": "promises/test_bounds.py -k the_reserve",
     "ENDING_DECODERS": "pqact/test_isolation.py -k decoders_that_linger",
@@ -30,7 +32,6 @@ ELSEWHERE = {
     "LDM_NEWCOMERS": "gateways/ldm/test_callers.py -k newcomers_are_limited",
     "LDM_RULE_GROUPS": "gateways/ldm/test_sorting.py -k endless_names",
     "MQTT_STRIKES": "gateways/mqtt/test_giving_up.py -k keeps_ending_connections",
-    "NNTP_PIECES": "promises/test_ceilings.py -k pieces_of_a_letter",
     "NNTP_STAGED_ARTICLES": "gateways/nntp/test_staging.py -k it_is_full",
     "NNTP_STAGED_BYTES": "gateways/nntp/test_staging.py -k it_is_full",
     "NNTP_UNVERIFIED_ARTICLES": "gateways/nntp/test_staging.py -k the_oldest",
@@ -40,6 +41,8 @@ ELSEWHERE = {
     "POOL_IMBALANCE": "peer/test_pools.py -k readers_spread",
     "POOL_PAGE_BOUNDS": "peer/test_pools.py -k pages_carry_all",
     "REGEX_STEPS": "subscriptions/test_glibc.py -k a_slow_search",
+    "REPLY_BYTES": "site/test_control_socket.py -k a_reply_past",
+    "RULE_SET_MEMORY": "promises/test_ceilings.py -k a_rule_file",
     "STATISTICS_GROUPS": "insight/test_statistics.py -k memory_is_bounded",
     "TRAIL_SEGMENT_BYTES": "insight/test_trail.py -k it_is_bounded",
     "WEB_METRIC_FEEDS": "web/test_metrics.py -k series_is_bounded",
@@ -57,18 +60,6 @@ TUNING = """
 """
 """Sizes of steps, buffers and views, thresholds, and defaults."""
 
-UNTESTED = """
-    ACTION_MEMORY ARCHIVE_PROBES ARCHIVE_STRETCHES HISTORY_IDS HISTORY_NAMES HISTORY_PROBES LDM_MEMORY_BYTES
-    LDM_OPEN_BATCHES LDM_PROGRAM_LINE_BYTES MQTT_GATHERED MQTT_NEIGHBOURS MQTT_UNACKNOWLEDGED
-    MQTT_UNACKNOWLEDGED_BYTES NNTP_HISTORY_BUNDLES NNTP_OPEN_BUNDLES NNTP_OPEN_SEAL_BYTES NNTP_WINDOW
-    NNTP_WINDOW_BUNDLES NNTP_WINDOW_SEAL_BYTES PIPE_PRODUCTS POOL_UNSETTLED_PRODUCTS PQACT_DISPOSAL_FILES
-    READER_HISTORY_IDS RECORD_BYTES REMNANT_BYTES REPLY_BYTES RULE_SET_MEMORY SPARKPLUG_PROPERTIES
-    STATUS_GAPS STATUS_PEERS TRAIL_LARGEST TRAIL_SENDS_BYTES UNDELIVERED_BYTES WATCH_SORTED WEB_LOOKUPS
-    WEB_PAGE_BYTES WEB_SEARCHES WIS2_DOWNLOADS WIS2_HOST_DOWNLOADS WIS2_INLINE_BYTES WIS2_NOTIFICATION_BYTES
-    WIS2_UNPACKED_BYTES WORKER_LINE_BYTES WORKER_STATUS_BYTES
-"""
-"""Bounds that no test is known to reach."""
-
 TESTED = {*ELSEWHERE, *(row.name for row in CEILINGS + BOUNDS)}
 
 
@@ -82,7 +73,7 @@ def counts_in(texts):
 
 
 def test_each_is_accounted_for_once():
-    others = TUNING.split() + UNTESTED.split()
+    others = TUNING.split()
     assert counts_in(texts()) - TESTED == set(others) and len(others) == len(set(others))
 
 

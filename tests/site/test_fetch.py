@@ -7,7 +7,7 @@ from random import Random
 import pytest
 import trio
 
-from relay import Publisher, RelayError, fetch, fetch_async, subscribe
+from relay import Publisher, RelayError, fetch, fetch_async, limits, subscribe
 from relay.demo.sandbox import Sandbox, wait_until
 from tests.cli.harness import chain, files_in, insert, invite, relay, rows
 
@@ -60,6 +60,12 @@ def test_by_group_name_and_time(sites, group, size, as_reader):
     assert relay("fetch", "-g", group, "-n", "latest", *how).stdout == new
     assert relay("fetch", receipt.id, *how).stdout == old
     assert "No site" in relay("fetch", "-g", group, "-n", "latest", "--at", "1h", *how, ok=False).said
+
+
+def test_a_fetch_that_is_turned_away_says_so(sites, monkeypatch):
+    monkeypatch.setattr(limits, "FETCHES", 0)
+    with pytest.raises(RelayError, match="no room among its 0 fetches"):
+        fetch("0" * 32, invitation=str(sites[-1].invite("reader")))
 
 
 def test_above_a_size(sites, group, tmp_path):

@@ -21,12 +21,11 @@ from relay.words import format_size
 class Intake(Inlet):
     """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
 
-    _most_open = limits.LDM_OPEN_BATCHES
     _is_relaying = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)
-        self._courier.window = limits.LDM_OPEN_BATCHES
+        self._most_open = self._courier.window = limits.LDM_OPEN_BATCHES
         self._context = context
         self._failure: RelayError | None = None
 

@@ -68,7 +68,7 @@ class Piece(Record, tag=2):
     group: Group
     id: Id
     tag: _Tag
-    hashes: Annotated[bytes, Meta(min_length=2 * ID_BYTES, max_length=limits.NNTP_PIECES * ID_BYTES)]
+    hashes: Annotated[bytes, Meta(min_length=2 * ID_BYTES)]
     """Of all the slices, so that forged ones cannot mix with them."""
     number: Count
 
@@ -158,6 +158,9 @@ def opened(packed: bytes, data: Buffer) -> Letter:
     """A letter whose data matches its label. Whether the label matches a seal is still to be seen."""
     label = unpack_label(packed)
     if isinstance(label, Piece):
+        if label.count > limits.NNTP_PIECES:
+            detail = f"it is one of {label.count:,} pieces, and the limit is {limits.NNTP_PIECES}"
+            raise Refusal(Reason.OVER_LIMIT, detail)
         intact = chunk_hash(data) == id_at(label.hashes, label.number)
     else:
         sealed = not label.sealing or short_hash(label.sealing.seal) == label.tag

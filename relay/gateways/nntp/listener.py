@@ -99,10 +99,11 @@ class Listener:
         if not (new.peers or self.setup.newsreaders.text or new.is_own_user):
             return Refusal(Reason.STRANGER, "this caller may neither feed nor read here")
         by_address = Counter(each.address for each in self.connections)
-        if by_address[new.address] >= limits.NNTP_ADDRESS_CONNECTIONS or (
-            not new.peers and self.newsreaders.is_full_of(str(new.address))
-        ):
-            return Refusal(Reason.FULL, "there are too many connections")
+        if by_address[new.address] >= (most := limits.NNTP_ADDRESS_CONNECTIONS):
+            return Refusal(Reason.FULL, f"there are too many connections: one address may have {most}")
+        if not new.peers and self.newsreaders.is_full_of(str(new.address)):
+            most = len(self.newsreaders)
+            return Refusal(Reason.FULL, f"there are too many connections: newsreaders may have {most}")
         return None
 
     async def admit(self, arrivals: Sequence[Arrival]) -> list[Refusal | None]:

@@ -17,7 +17,7 @@ from relay.gateways.mqtt.wis2.fetching import Fetch
 from relay.gateways.nntp import letters
 from relay.gateways.nntp.articles import parse_article
 from relay.gateways.nntp.wire import END, Splitter
-from relay.product import content_digest
+from relay.product import chunk_hash, content_digest
 from relay.subscriptions.feedtypes import EXP
 from tests.gateways.mqtt import web
 from tests.promises.limits.rows import ID, ceiling
@@ -108,6 +108,12 @@ def nntp_article(size, _):
 @ceiling("NNTP_HEADER_BYTES", "headers")
 def nntp_headers(size, _):
     assert parse_article(b"A: ".ljust(size - 4, b"b") + b"\r\n\r\nbody").body == b"body"
+
+
+@ceiling("NNTP_PIECES", "pieces")
+def nntp_pieces(size, _):
+    piece = letters.Piece("wx", ID, bytes(12), chunk_hash(b"x") * size, 0)
+    assert letters.opened(pack(piece), b"x").label.count == size
 
 
 @ceiling("NNTP_LETTER_BYTES", "pieces", lowered=1_000)

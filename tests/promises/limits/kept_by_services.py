@@ -162,8 +162,12 @@ def crowd(serve, present):
 @bound("NNTP_ADDRESS_CONNECTIONS", 2)
 def newsreaders(directory):
     def serve(report, _):
+        def with_the_limit(reason, detail, _):
+            assert detail.endswith("may have 2")
+            report(reason)
+
         setup = nntp_setup.parse({"newsreaders": "*"}, directory)
-        listener = Listener(setup, Mock(), Mock(), Mock(), report)
+        listener = Listener(setup, Mock(), Mock(), Mock(), with_the_limit)
         return listener, listener.serve
 
     return crowd(serve, lambda listener: len(listener.connections))

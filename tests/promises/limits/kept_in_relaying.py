@@ -1,6 +1,7 @@
 """Bounds on what publishers, the queue and links keep."""
 
 from contextlib import closing
+from itertools import cycle
 
 from relay import limits
 from relay.errors import Reason
@@ -221,19 +222,33 @@ def frames_for_a_peer_that_does_not_read(_):
     return len(link.take_control()) if link.is_open else 0
 
 
+def fetching(askers):
+    """Six fetches wait on a frozen site. Those that are turned away are told why, and it is reported."""
+    sites = {"hub": (mesh := Mesh()).site("hub")}
+    sites |= {name: mesh.site(name, peers=["hub"]) for name in ("slow", "one", "two")}
+    mesh.run(0.1)
+    mesh.freeze(sites["slow"])
+    answers = []
+    for number, asker in zip(range(6), cycle(askers)):
+        query = Query(bytes([number]) * 16)
+        sites[asker].tell(lambda node, query=query: node.fetcher.fetch(query, answers.append))
+    most = most_in(mesh, 0.1, lambda: len(sites["hub"].node.fetcher._errands))
+    assert len(answers) == 6 - most == sites["hub"].refusals[Reason.FULL]
+    assert all(f"its {limits.FETCHES} fetches" in each.detail for each in answers)
+    mesh.thaw(sites["slow"])
+    mesh.run(1)
+    assert answers[6 - most :] == [None] * most
+    return most
+
+
 @bound("FETCHES", 3)
 def fetches_for_others(_):
-    hub = (mesh := Mesh()).site("hub")
-    leaf, slow = (mesh.site(name, peers=["hub"]) for name in ("leaf", "slow"))
-    mesh.run(0.1)
-    mesh.freeze(slow)
-    answers = []
-    leaf.tell(lambda node: [node.fetcher.fetch(Query(bytes([n]) * 16), answers.append) for n in range(6)])
-    most = most_in(mesh, 0.1, lambda: len(hub.node.fetcher._errands))
-    mesh.thaw(slow)
-    mesh.run(1)
-    assert len(answers) == 6
-    return most
+    return fetching(["one", "two"])
+
+
+@bound("FETCHES", 3)
+def fetches_of_its_own(_):
+    return fetching(["hub"])
 
 
 @bound("EARLY_ASSEMBLIES", 0)

@@ -36,7 +36,7 @@ def taken(learn, things):
         try:
             count += bool(learn(each))
         except Refusal as refusal:
-            assert refusal.reason is Reason.OVER_LIMIT
+            assert refusal.reason is Reason.OVER_LIMIT and "room for 3 " in refusal.detail
     return count
 
 

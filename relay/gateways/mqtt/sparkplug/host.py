@@ -130,7 +130,8 @@ class Host:
                     stamp = (leaf.timestamp or metric.timestamp or payload.timestamp) / 1000
                     moment = stamp if 0 < stamp <= 2**35 else now
                     topics.check_place("", name)
-                    reading = self._reading(node, None if is_birth else device.metrics.get(name), leaf, now)
+                    earlier = None if is_birth else device.metrics.get(name)
+                    reading = self._reading(node, device, earlier, leaf, now)
                     if leaf.historical or metric.historical:
                         arrivals.append(self._historical(self._group(node, device), name, reading, moment))
                     else:
@@ -147,7 +148,9 @@ class Host:
             return name
         raise self._unborn(node, "alias", now)
 
-    def _reading(self, node: Node, earlier: Metric | None, metric: Any, now: float) -> Reading:
+    def _reading(
+        self, node: Node, device: Device, earlier: Metric | None, metric: Any, now: float
+    ) -> Reading:
         kind = payloads.TYPES.get(metric.type) or (
             earlier.reading.type if earlier else payloads.evident_type(metric)
         )
@@ -155,9 +158,11 @@ class Host:
             raise self._unborn(node, "type", now)
         properties = earlier.reading.properties if earlier else {}
         if metric.HasField("properties"):
-            properties = dict(
-                islice((properties | payloads.properties_of(metric)).items(), limits.SPARKPLUG_PROPERTIES)
-            )
+            properties = properties | payloads.properties_of(metric)
+        if len(properties) > (most := limits.SPARKPLUG_PROPERTIES):
+            detail = f"a metric has {len(properties):,} properties, and only the first {most} are kept"
+            self._report(Reason.OVER_LIMIT, f"{self._group(node, device)}: {detail}", 1)
+            properties = dict(islice(properties.items(), most))
         return Reading(None if metric.null else payloads.value_of(metric, kind), kind, False, properties)
 
     def _unborn(self, node: Node, what: str, now: float) -> Refusal:
