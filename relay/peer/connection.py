@@ -62,10 +62,10 @@ class Connection:
     def _fill(self, space: memoryview) -> int:
         """Read records for as long as they are whole ones that fit. A short one ends a write."""
         ssl, start, size = self.tls._ssl, ffi.from_buffer(space), len(space)
-        filled: int = 0
+        filled = 0
         # pyOpenSSL's `recv_into` allocates and copies for each record, which takes a third longer.
         while (count := lib.SSL_read(ssl, start + filled, size - filled)) > 0:
-            filled += count
+            filled += int(count)
             if count < _RECORD_BYTES or filled == size:
                 break
         else:
