@@ -6,6 +6,9 @@ MINUTE = 60.0
 HOUR = 3600.0
 DAY = 24 * HOUR
 
+# Settings
+CONFIG_BYTES = 1 * MIB  # Of relay.toml, and of a password file.
+
 # Products
 GROUP_LENGTH = 200
 NAME_BYTES = 8 * KIB
@@ -19,18 +22,23 @@ PATH_HOPS = 64
 
 # Subscriptions
 SUBSCRIPTION_BYTES = 64 * KIB
+SUBSCRIPTION_FILTERS = 1_000
 PATTERN_STATES = 5_000  # How far a comparison of two pattern lists searches.
 FILTER_MEMORY = 1 * MIB
+ALL_FILTERS_MEMORY = 32 * MIB  # Of one subscription, in equal shares.
 CACHED_GROUPS = 2_048
 LATEST_NAMES = 500_000
 
 # Trust
 SITE_NAME_LENGTH = 64
 RIGHTS_LENGTH = 4 * KIB
+GRANT_BYTES = 2 * RIGHTS_LENGTH + KIB
 CHAIN_PASSES = 12
 KNOWN_PASSES = 100_000
+CACHED_PASS_BYTES = 2 * KIB  # A larger pass or presence is read anew each time.
 REVOCATIONS = 20_000
 RENEWALS = 20_000
+RETIRED_KEY_GRACE = 1 * DAY  # How long a member that was behind may catch up on an old key's past.
 ADDRESSES = 8
 
 # Queue
@@ -46,12 +54,14 @@ STREAMS = 200_000
 STREAM_RANGES = 256
 STREAM_MEMORY = 30 * DAY  # How long a quiet stream's numbers are remembered.
 EPOCHS = 100
+REPAIRED_BUNDLES = 100_000  # Of more damage than this at once, the newest is fetched again.
 CHECKPOINT_INTERVAL = 5.0
 UNFINISHED_LIFETIME = 1 * HOUR
 WRITER_WAIT = 60.0
 UNACKNOWLEDGED_BYTES = 32 * MIB
 UNACKNOWLEDGED_BATCHES = 64
 OPEN_BATCHES = 32
+MISSED_RANGES = 64  # That a cursor has had to pass over. Beyond this, the oldest two are joined.
 
 # Spool
 SEGMENT_BYTES = 64 * MIB
@@ -61,12 +71,14 @@ CONSUMER_GRACE = 15 * MINUTE
 PEER_MEMORY = 30 * DAY
 KNOWN_PEERS = 10_000
 NEWCOMER_BACKLOG = 1 * HOUR
+INVITEE_WAIT = 1 * MINUTE
 
 # Links
 HANDSHAKE_FRAME_BYTES = 128 * KIB
 FRAME_BYTES = 2 * MIB
 LISTEN_BACKLOG = 1_024
 HANDSHAKES = 512
+LOBBY_SHARE = 0.2  # Of the descriptors that a process may open, for connections that have proved nothing.
 HANDSHAKE_WAIT = 10.0
 HEARTBEAT = 2.0
 SILENCE = 10.0
@@ -76,6 +88,7 @@ MESSAGE_ITEMS = 1_000
 REDIAL_WAIT = 2.0
 STORAGE_RETRY = 2.0
 REFUSED_REDIAL_WAIT = 30.0
+CLOCK_STEPS = 100  # How many settings of the clock are remembered.
 
 # Routing
 ANNOUNCE_INTERVAL = 0.025
@@ -86,12 +99,16 @@ LEADS_IN_A_ROW = 8
 TRIAL_INTERVAL = 30.0
 STALL = 0.25
 SLOW_SUPPLIER = 2.0
+BARREN_WAIT = 5.0  # How long a link that owes data may bring nothing new, before others are turned to.
+DOUBT_MEMORY = 10 * MINUTE  # How long it is then asked last.
 REMINDER_WAIT = 10.0
 PROMISE_WAIT = 30.0
 HOLE_WAIT = 1.0
 RELINK_WAIT = 3.0  # How long a hole is waited for just after a link has come or gone.
 WAITING_BYTES = 32 * MIB
 STREAM_WAITING_BYTES = 2 * MIB
+PEER_WAITING_BYTES = 4 * WAITING_BYTES
+OPEN_RANGES = 2 * STREAMS  # Of numbers that one peer has offered and not yet sent.
 STREAM_ASSEMBLIES = 64
 EARLY_ASSEMBLIES = 256
 CHUNK_REQUESTS = 256
@@ -103,6 +120,7 @@ BLIND_FETCH_HOPS = 3
 # Membership
 MEMBERS = 10_000
 MEMBER_MEMORY = 7 * DAY
+REFUTATION_MEMORY = 10 * MINUTE  # How long a site that was wrongly called lost is not taken for it.
 SOURCES = 3
 PROBES = 16
 PROBE_WAIT = 1.0
@@ -133,6 +151,7 @@ BACKUP_CURSOR_WAIT = 3.0
 
 # Rules
 RULE_FILE_BYTES = 16 * MIB
+RULE_LENGTH = 8 * KIB  # With the lines that continue it.
 RULE_SET_MEMORY = 64 * MIB
 REGEX_BYTES = 1_024
 REGEX_STEPS = 50_000  # Of one search with a pattern that RE2 cannot run alone.
@@ -323,6 +342,7 @@ NNTP_ADDRESS_CONNECTIONS = 32
 NNTP_READERS = 128  # Connections from peers' addresses do not count against these.
 NNTP_PASSWORD_TRIES = 3
 NNTP_IDLE = 30 * MINUTE
+NNTP_KEEPALIVE = 1 * MINUTE  # Firewalls forget a quiet connection after a few minutes.
 NNTP_ANSWER_WAIT = 2 * MINUTE
 NNTP_REDIAL_WAIT = 10.0
 NNTP_RESOLVE_INTERVAL = 1 * MINUTE
@@ -332,6 +352,7 @@ NNTP_WINDOW = 2_048  # Articles that are offered and not yet answered for good.
 NNTP_WINDOW_BUNDLES = 1_024
 NNTP_WINDOW_SEAL_BYTES = 8 * MIB
 NNTP_RETRY_WAIT = 1.0
+NNTP_REVOCATION_REPEAT = 1 * DAY  # For sites that a news server has begun to feed since.
 
 # NNTP: being fed
 NNTP_TURN_BYTES = 8 * MIB
@@ -383,4 +404,5 @@ WIS2_RETRY_PAUSES = (1.0, 5.0, 30.0, 2 * MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR,
 SPARKPLUG_DEVICES = 100_000
 SPARKPLUG_METRICS = 500_000
 SPARKPLUG_PROPERTIES = 64
+SPARKPLUG_ARRAY_BYTES = 1 * MIB  # Each byte can be eight values, of eight bytes in memory.
 SPARKPLUG_REBIRTH_INTERVAL = 30.0

@@ -12,8 +12,6 @@ import msgspec
 from relay.errors import RelayError
 from relay.words import parse_size
 
-CONFIG_BYTES = 1024 * 1024  # LIMIT: of relay.toml, and of a password file.
-
 Table: TypeAlias = dict[str, Any]
 
 T = TypeVar("T")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from relay import limits
 from relay.cli.common import say, site_option
 from relay.errors import RelayError
 from relay.local.directory import Site
@@ -252,11 +253,10 @@ def _setup(site: Site) -> "Setup":
     import tomllib
 
     from relay.gateways.ldm.setup import parse
-    from relay.settings import CONFIG_BYTES
     from relay.typed import read_typed
 
     try:
-        text = read_typed(site.config_file, CONFIG_BYTES) if site.config_file.exists() else ""
+        text = read_typed(site.config_file, limits.CONFIG_BYTES) if site.config_file.exists() else ""
         tables = {name.lower(): table for name, table in tomllib.loads(text).items()}
         return parse(
             {key.lower(): value for key, value in dict(tables.get("ldm", {})).items()}, site.directory

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xxhash import xxh32_intdigest
 
+from relay import limits
 from relay.errors import RelayError
 from relay.files import make_directory, replacing
 from relay.local import control
@@ -18,8 +19,6 @@ from relay.queue.damage import tell_writer
 from relay.queue.ring import Ring
 from relay.ranges import Ranges
 from relay.reports import log
-
-MISSED_RANGES = 64  # LIMIT
 
 
 class Place(NamedTuple):
@@ -79,7 +78,7 @@ class Bookmark:
 
     def miss(self, start: int, end: int) -> None:
         self.missed.add(start, end)
-        if len(self.missed) > MISSED_RANGES:
+        if len(self.missed) > limits.MISSED_RANGES:
             del self.missed.bounds[1:3]
 
     def save_in_background(self) -> None:

@@ -7,12 +7,10 @@ from relay.errors import Reason
 from relay.peer.context import Context
 from relay.peer.messages import Cancel, Want
 from relay.peer.routing import Routing
-from relay.peer.source import BARREN_WAIT, Source
+from relay.peer.source import Source
 from relay.queue.entries import StreamKey
 from relay.ranges import Ranges
 from relay.subscriptions.subscription import Terms
-
-OPEN_RANGES = 2 * limits.STREAMS  # LIMIT: of numbers that one peer has offered and not yet sent.
 
 _REMEMBERED_OFFERS = 32
 
@@ -201,7 +199,7 @@ class Asking:
         """Whether to turn to a rival that is busy. Being idle is not enough: a long backlog causes that."""
         if idle <= limits.SLOW_SUPPLIER:
             return False
-        patience = limits.SLOW_SUPPLIER if self._is_urgent else BARREN_WAIT
+        patience = limits.SLOW_SUPPLIER if self._is_urgent else limits.BARREN_WAIT
         is_barren = source.barren_for > patience and rival.barren_for < limits.SLOW_SUPPLIER
         return is_barren or (idle > limits.PROMISE_WAIT and rival.doubted_at <= source.doubted_at)
 

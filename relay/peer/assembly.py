@@ -12,7 +12,7 @@ from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.messages import bounds_of, read_ranges
-from relay.peer.source import BARREN_WAIT, Source
+from relay.peer.source import Source
 from relay.product import Buffer
 from relay.ranges import Ranges
 
@@ -34,7 +34,7 @@ class Assembly:
         self.claims: dict[Callable[[], None], None] = {}
         """To be called when it is whole, or a holder has failed. Without any, it is only read ahead."""
         self.progress_at = now
-        self.patience = BARREN_WAIT
+        self.patience = limits.BARREN_WAIT
         """How long a chunk may be awaited. It doubles, or slow links would be sent everything many times."""
 
     @property
@@ -217,7 +217,7 @@ class Assembler:
             ):
                 continue
             if not rival.is_busy or idle > 6 * assembly.patience:
-                if source.barren_for > BARREN_WAIT:
+                if source.barren_for > limits.BARREN_WAIT:
                     source.doubt()
                 source.relieve()
                 assembly.patience *= 2

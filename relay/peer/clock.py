@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 
-CLOCK_STEPS = 100  # LIMIT: How many are remembered.
+from relay import limits
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Steps:
 
     def note(self, wall: float, step: float) -> None:
         self.set_back += max(0.0, -step)
-        self.recent = [*self.recent, (wall, step)][-CLOCK_STEPS:]
+        self.recent = [*self.recent, (wall, step)][-limits.CLOCK_STEPS :]
 
     def lowest_reading(self, wall: float, seconds: float) -> float:
         """The lowest that it has read in the last so many seconds, given what it reads now."""

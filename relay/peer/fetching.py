@@ -13,7 +13,7 @@ from relay.peer.clock import Alarm
 from relay.peer.context import Context, honest_path
 from relay.peer.link import Link
 from relay.peer.sender import Sender
-from relay.peer.source import BARREN_WAIT, Source
+from relay.peer.source import Source
 from relay.product import ID_BYTES, Buffer
 from relay.queue.entries import Entry, Query
 from relay.ranges import Ranges
@@ -268,7 +268,7 @@ class Fetcher:
             self._cache(errand, match)
             return
         idle = self.context.clock.now - assembly.progress_at
-        if idle > BARREN_WAIT or not assembly.holders:
+        if idle > limits.BARREN_WAIT or not assembly.holders:
             self._ask_next(errand, everyone=True)
         if (assembly.holders or errand.waiting_for) and idle < limits.FETCH_WAIT:
             errand.alarm.set(1.0)

@@ -8,7 +8,7 @@ from typing import Protocol
 from relay import limits
 from relay.codec.bundle import Bundle
 from relay.errors import Reason, Refusal
-from relay.peer.asking import OPEN_RANGES, Asking
+from relay.peer.asking import Asking
 from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
@@ -16,13 +16,11 @@ from relay.peer.gaps import Gaps
 from relay.peer.pace import Pace
 from relay.peer.parcel import Parcel
 from relay.peer.routing import Routing
-from relay.peer.source import BARREN_WAIT, Source
+from relay.peer.source import Source
 from relay.queue.entries import StreamKey
 from relay.queue.streams import Stream
 from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.subscription import Terms
-
-PEER_WAITING_BYTES = 4 * limits.WAITING_BYTES  # LIMIT
 
 _RECHECK = 0.05
 
@@ -98,8 +96,8 @@ class Inflow:
 
     def offer(self, source: Source, numbers: Ranges, *, coming: bool = False) -> None:
         if numbers := numbers - self._stream.seen:
-            if source.offered_ranges > OPEN_RANGES:
-                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {OPEN_RANGES} ranges at once")
+            if source.offered_ranges > limits.OPEN_RANGES:
+                raise Refusal(Reason.OVER_LIMIT, f"it offers more than {limits.OPEN_RANGES} ranges at once")
             self.expected |= numbers
             self._gaps.note(source, min(numbers.start, self._stream.next or numbers.start), numbers.end)
             self.asking.note_offer(source, numbers)
@@ -116,7 +114,7 @@ class Inflow:
         if numbers := numbers - self.expected:
             self.expected |= numbers
             for source in sources:
-                if source.link.supplies(self.key) and source.offered_ranges < OPEN_RANGES // 4:
+                if source.link.supplies(self.key) and source.offered_ranges < limits.OPEN_RANGES // 4:
                     self.asking.note_offer(source, numbers)
 
     def awaits(self, bundle: Bundle) -> bool:
@@ -139,7 +137,7 @@ class Inflow:
         if missing := _numbers_of(parcel, parcel.missing()):
             self._look_for(missing, self._host.suppliers)
         if source:
-            if source.waiting_bytes > PEER_WAITING_BYTES:
+            if source.waiting_bytes > limits.PEER_WAITING_BYTES:
                 raise Refusal(Reason.OVER_LIMIT, "it has sent too much that cannot be stored yet")
             self._gaps.note(source, bundle.start, bundle.end)
             self.offer(source, span - missing)
@@ -291,8 +289,8 @@ class Inflow:
             or (parcel.bundle.large and not self._is_whole(parcel))
         ):
             return False
-        barren_at = max(self._blocked_at, *(source.useful_at for source in holders)) + BARREN_WAIT
-        longest = BARREN_WAIT if all(source.is_doubted for source in holders) else limits.PROMISE_WAIT
+        barren_at = max(self._blocked_at, *(source.useful_at for source in holders)) + limits.BARREN_WAIT
+        longest = limits.BARREN_WAIT if all(source.is_doubted for source in holders) else limits.PROMISE_WAIT
         longest = limits.SLOW_SUPPLIER if self._terms.urgent else longest
         if (left := min(barren_at, self._blocked_at + longest) + self._terms.every - now) > 0:
             self._alarm.set(left)

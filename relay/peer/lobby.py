@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from typing import TypeAlias
 
-LOBBY_SHARE = 0.2  # LIMIT: Of the descriptors that a process may open.
+from relay import limits
 
 Guest: TypeAlias = Callable[[], object]
 """What ends a connection also stands for it."""
@@ -16,7 +16,7 @@ class Lobby:
     """When it is full, the address that has the most connections loses its stalest."""
 
     def __init__(self, ceiling: int) -> None:
-        self._ceiling = min(ceiling, int(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * LOBBY_SHARE))
+        self._ceiling = min(ceiling, int(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * limits.LOBBY_SHARE))
         self._guests: dict[Guest, bytes] = {}
         self._counts: Counter[bytes] = Counter()
 

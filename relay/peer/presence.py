@@ -21,14 +21,11 @@ from relay.peer.link import Link
 from relay.peer.messages import Heard
 from relay.subscriptions.patterns import Reach, parse_patterns
 from relay.trust.keys import STAMP_BYTES, Purpose, is_signed, message_of
-from relay.trust.passes import CACHED_PASS_BYTES, Chain, Pass, read_pass
+from relay.trust.passes import Chain, Pass, read_pass
 from relay.trust.shares import Shares, weight_of
 from relay.words import parse_address
 
 TROUBLES = 3
-REFUTATION_MEMORY = (
-    10 * limits.MINUTE
-)  # LIMIT: how long a site that was wrongly called lost is not taken for it.
 
 _LOSSES = 8
 _NEIGHBOURS = 8
@@ -82,7 +79,7 @@ class Member:
 
 
 def read_member(signed: bytes) -> Member:
-    return (_cached_member if len(signed) <= CACHED_PASS_BYTES else _read_member)(signed)
+    return (_cached_member if len(signed) <= limits.CACHED_PASS_BYTES else _read_member)(signed)
 
 
 def _read_member(signed: bytes) -> Member:
@@ -313,7 +310,9 @@ class Directory:
             if lost == self._context.network.own.site and serial == self._serial:
                 self._contradict(serial)
             elif lost in self.members and serial == self.members[lost].presence.serial:
-                is_refuted = self._clock.now < self._refuted_at.get(lost, -math.inf) + REFUTATION_MEMORY
+                is_refuted = (
+                    self._clock.now < self._refuted_at.get(lost, -math.inf) + limits.REFUTATION_MEMORY
+                )
                 if not is_refuted:
                     self._reported_lost[lost] = serial
 

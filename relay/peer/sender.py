@@ -21,8 +21,6 @@ from relay.subscriptions.patterns import example
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.trust.passes import Pass
 
-INVITEE_WAIT = limits.MINUTE  # LIMIT
-
 
 class Sender:
     def __init__(self, context: Context, store: Store) -> None:
@@ -160,7 +158,7 @@ class Sender:
         """An invitee has joined. If it does not link here while it chooses its sources, it has others."""
         if member.invitations and member.invitations[-1] in self.store.holds:
             clock = self._context.clock
-            clock.at(clock.now + INVITEE_WAIT, partial(self._stop_expecting, member))
+            clock.at(clock.now + limits.INVITEE_WAIT, partial(self._stop_expecting, member))
 
     def _stop_expecting(self, member: Pass) -> None:
         invited = self.store.holds.get(member.invitations[-1]) if member.invitations else None

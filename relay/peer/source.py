@@ -12,9 +12,6 @@ from relay.peer.routes import Routes
 from relay.queue.entries import StreamKey
 from relay.queue.store import Mark
 
-BARREN_WAIT = 5.0  # LIMIT: how long a link that owes data may bring nothing new, before others are turned to.
-DOUBT_MEMORY = 10 * limits.MINUTE  # LIMIT: how long it is then asked last.
-
 _RATE_MEMORY = 5 * limits.MINUTE
 
 
@@ -87,7 +84,7 @@ class Source:
     def doubted_at(self) -> float:
         """Of two links, the one that was doubted longer ago, if ever, is relied on."""
         moment = self._doubts.get(self._invitation, -math.inf)
-        return moment if moment > self._clock.now - DOUBT_MEMORY else -math.inf
+        return moment if moment > self._clock.now - limits.DOUBT_MEMORY else -math.inf
 
     @property
     def is_doubted(self) -> bool:

@@ -14,8 +14,6 @@ from relay.peer.sender import Sender
 from relay.trust.passes import Chain, Pass
 from relay.words import format_time
 
-RETIRED_KEY_GRACE = limits.DAY  # LIMIT: how long a member that was behind may catch up on an old key's past.
-
 _PER_MESSAGE = 16
 
 T = TypeVar("T")
@@ -78,7 +76,9 @@ class Standing:
 
     def _allow_for_catching_up(self, target: Pass) -> None:
         if not any(each.caught_up for each in self._receiver.suppliers):
-            until = self._network.graces.setdefault(target.id, self._context.clock.wall + RETIRED_KEY_GRACE)
+            until = self._network.graces.setdefault(
+                target.id, self._context.clock.wall + limits.RETIRED_KEY_GRACE
+            )
             self._context.sink.remember("grace", target.id, until, promptly=True)
 
     def _note_revoked(self, target: Pass) -> None:

@@ -6,12 +6,11 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from relay import limits
 from relay.errors import RelayError
 from relay.pqact.rules import Action
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 from relay.subscriptions.patterns import Patterns, parse_patterns
-
-RULE_LENGTH = 8 * 1024  # LIMIT: of one rule, with the lines that continue it.
 
 _BLANKS = " \t\r\f\v"
 _CLAUSE = r"stop|expire=[^\t ]*|except=[^\t]*"
@@ -63,8 +62,10 @@ def parse_selector(text: str) -> tuple[int, Patterns | None]:
 
 def split_fields(entry: str) -> Fields:
     """LDM's reading if it has one, and otherwise the only reading with spaces for tabs."""
-    if len(entry) > RULE_LENGTH:
-        raise RelayError(f"This rule has over {RULE_LENGTH:,} characters. Put its command in a script.")
+    if len(entry) > limits.RULE_LENGTH:
+        raise RelayError(
+            f"This rule has over {limits.RULE_LENGTH:,} characters. Put its command in a script."
+        )
     if (match := _TABBED.fullmatch(entry)) and _is_selector(match[1]):
         _refuse_swallowed_rule(match[5] or "")
         clauses = re.findall(r"[^\t]+", match[3])

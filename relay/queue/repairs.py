@@ -19,7 +19,6 @@ from relay.ranges import Ranges
 from relay.reports import Report
 from relay.words import counted
 
-REPAIRED_BUNDLES = 100_000  # LIMIT Of more damage than this at once, the newest is fetched again.
 _STEP_SECONDS = 0.02
 
 
@@ -44,13 +43,15 @@ class Repairs:
         self._note(chain(held, self._log.archive.between(start, end) if is_certain else ()), is_certain)
 
     def _note(self, bundles: Iterable[Held], is_certain: bool) -> None:
-        for held in reversed(nlargest(REPAIRED_BUNDLES - len(self._suspects), bundles)):
+        for held in reversed(nlargest(limits.REPAIRED_BUNDLES - len(self._suspects), bundles)):
             self._suspects[held] = is_certain or self._suspects.get(held, False)
 
     def list_spool(self) -> None:
         """At a stop. Start-up indexes the spool from its files, and could not tell what they have lost."""
         spooled = self._index.between(0, self._log.ring.head) if self._spooled_records else ()
-        listed = nlargest(REPAIRED_BUNDLES, (each for each in spooled if self._log.is_spooled(each.position)))
+        listed = nlargest(
+            limits.REPAIRED_BUNDLES, (each for each in spooled if self._log.is_spooled(each.position))
+        )
         self._state.remember(
             b"", "spooled", b"", [self._spooled_records, listed] if self._spooled_records else None
         )
@@ -99,7 +100,7 @@ class Repairs:
     def _remember(self, position: int, label: bytes) -> None:
         self.lost[position], self._positions[label] = label, position
         self._state.remember(b"", "lost", position.to_bytes(8), label)
-        for oldest in list(islice(self.lost, len(self.lost) > REPAIRED_BUNDLES)):
+        for oldest in list(islice(self.lost, len(self.lost) > limits.REPAIRED_BUNDLES)):
             self._positions.pop(self.lost.pop(oldest), None)
             self._state.remember(b"", "lost", oldest.to_bytes(8), None)
 

@@ -18,7 +18,6 @@ from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
 from relay.settings import (
-    CONFIG_BYTES,
     Fields,
     Mistake,
     Table,
@@ -149,7 +148,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _read(site: Site) -> str:
-    return read_typed(site.config_file, CONFIG_BYTES)
+    return read_typed(site.config_file, limits.CONFIG_BYTES)
 
 
 def parse_config(text: str, path: Path, overrides: Mapping[str, Table] = {}) -> Config:

@@ -27,9 +27,6 @@ from relay.subscriptions.subscription import Subscription, Terms
 from relay.typed import as_it_looks, read_typed
 from relay.words import parse_duration, parse_size
 
-SUBSCRIPTION_FILTERS = 1_000  # LIMIT
-ALL_FILTERS_MEMORY = 32 * limits.MIB  # LIMIT: of one subscription, in equal shares.
-
 _PATTERNS = re.compile(r"(?:\s*,\s*|[!@]\s*|[^\s#])*")
 _OPTION = re.compile(r"""\s+([^\s=>#]+)(?:\s*([=>])\s*("[^"]*"|'[^']*'|[^\s"']\S*))?(?=[\s#]|$)""")
 _STRAY_OPTION = re.compile(r"(?i)(?:^|,)\s*(urgent|newest[-_]first|on[-_]demand|[\w-]+(?=[=>]))(?![^\s,=>])")
@@ -71,11 +68,9 @@ def parse_subscription(text: str, source: str | None = None) -> Subscription:
         raise _too_long(source)
     lines = _split_lines(text, source)
     filters = sum(word.lower().endswith("name") for line in lines for word, _, _ in line.options)
-    if filters > SUBSCRIPTION_FILTERS:
-        raise RelayError(
-            f"{source or 'The subscription'} has over {SUBSCRIPTION_FILTERS:,} filters. Join some with |."
-        )
-    memory = min(limits.FILTER_MEMORY, ALL_FILTERS_MEMORY // max(filters, 1))
+    if filters > (most := limits.SUBSCRIPTION_FILTERS):
+        raise RelayError(f"{source or 'The subscription'} has over {most:,} filters. Join some with |.")
+    memory = min(limits.FILTER_MEMORY, limits.ALL_FILTERS_MEMORY // max(filters, 1))
     meanings: list[tuple[Pattern, Terms]] = []
     places: list[str] = []
     for line in lines:

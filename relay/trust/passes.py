@@ -18,8 +18,6 @@ from relay.subscriptions.patterns import Reach, covers, parse_patterns, reaches
 from relay.trust.keys import STAMP_BYTES, Key, KeyBytes, Purpose, is_signed, message_of, site_id
 
 NEVER = float(2**35)
-GRANT_BYTES = 2 * limits.RIGHTS_LENGTH + limits.KIB  # LIMIT
-CACHED_PASS_BYTES = 2 * limits.KIB  # LIMIT: a larger pass or presence is read anew each time.
 
 _SITE_NAME = rf"\A\w[\w .@+-]{{0,{limits.SITE_NAME_LENGTH - 1}}}\Z"
 _Rights = Annotated[str, Meta(max_length=limits.RIGHTS_LENGTH)]
@@ -58,8 +56,8 @@ class Pass:
     def __init__(self, chain: Sequence[bytes]) -> None:
         self.chain = tuple(chain)
         self.size = sum(map(len, chain))
-        if max(map(len, chain)) > GRANT_BYTES:
-            raise Refusal(Reason.OVER_LIMIT, f"a pass has a grant of over {GRANT_BYTES} bytes")
+        if max(map(len, chain)) > limits.GRANT_BYTES:
+            raise Refusal(Reason.OVER_LIMIT, f"a pass has a grant of over {limits.GRANT_BYTES} bytes")
         self.grants = [unpack(message_of(signed), Grant) for signed in chain]
         self.ids = list(map(_id_of, self.grants))
         self.invitations = self.ids[1::2]
@@ -113,7 +111,7 @@ _cached_pass = lru_cache(limits.MEMBERS)(Pass)
 
 
 def read_pass(chain: tuple[bytes, ...]) -> Pass:
-    return _cached_pass(chain) if sum(map(len, chain)) <= CACHED_PASS_BYTES else Pass(chain)
+    return _cached_pass(chain) if sum(map(len, chain)) <= limits.CACHED_PASS_BYTES else Pass(chain)
 
 
 @lru_cache(limits.CACHED_GROUPS)

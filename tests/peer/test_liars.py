@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from relay import limits
 from relay.errors import Reason, Refusal
-from relay.peer import asking, inflow, messages, sender
+from relay.peer import messages
 from relay.peer.messages import Frame, Have, Offer, Presences
 from relay.peer.presence import seniority_of
 from relay.queue.entries import Query
@@ -108,15 +108,15 @@ def test_a_false_gap_names_its_teller_and_hides_no_real_one(mesh):
 
 
 def test_offers_past_the_ceiling_end_the_link(scene, monkeypatch):
-    monkeypatch.setattr(inflow, "OPEN_RANGES", 100)
-    assert asking.OPEN_RANGES > limits.STREAMS
+    assert limits.OPEN_RANGES > limits.STREAMS
+    monkeypatch.setattr(limits, "OPEN_RANGES", 100)
     scene.say(Have([Offer(bytes(12), f"wx.{each}", list(range(40)), False) for each in range(10)]))
     scene.run(0.1)
     assert "ranges at once" in scene.leaf.reports[0][1]
 
 
 def test_bundles_that_can_never_be_stored_end_the_link(scene, monkeypatch):
-    monkeypatch.setattr(inflow, "PEER_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(limits, "PEER_WAITING_BYTES", 20_000)
     for each in range(10):
         scene.push(seal(as_liar(scene), f"own.{each}", [("a", LARGE)], 1))
     scene.run(0.1)
@@ -195,10 +195,10 @@ def test_an_inviter_stops_keeping_for_an_invitee_that_links_elsewhere(mesh):
     inviter, _ = mesh.site("inviter"), mesh.site("other", peers=["inviter"])
     ticket = mesh.add("invitee", peers=["other"]).own.invitations[-1]
     inviter.store.hold(ticket, Hold("invitee", inviter.own.network, 0, own_only=True))
-    mesh.run(2 * sender.INVITEE_WAIT)
+    mesh.run(2 * limits.INVITEE_WAIT)
     assert inviter.store.holds[ticket].position == 0
     mesh.sites["invitee"].start()
-    mesh.run(sender.INVITEE_WAIT + 1)
+    mesh.run(limits.INVITEE_WAIT + 1)
     assert inviter.store.holds[ticket].position == ENDLESS
 
 

@@ -12,7 +12,6 @@ from relay.errors import Reason
 from relay.peer import messages
 from relay.peer.messages import Frame, Have, Heard, Offer, Part, Presences, Push
 from relay.peer.presence import Presence
-from relay.peer.source import BARREN_WAIT
 from relay.ranges import ENDLESS
 from relay.trust.keys import STAMP_BYTES, Purpose
 from relay.trust.network import Network, Revocation, revoke
@@ -101,7 +100,7 @@ class Trickling(Withholding):
 
 
 class WithholdingChunks(Lie):
-    delay = 2 * BARREN_WAIT + 1
+    delay = 2 * limits.BARREN_WAIT + 1
 
     def change(self, frame):
         return None if type(frame.message) in (messages.Chunk, Part) else frame
@@ -118,7 +117,7 @@ class WithholdingBodies(Lie):
 
 
 class OfferingEverything(Withholding):
-    reason, delay = Reason.BROKEN_PROMISE, 2 * BARREN_WAIT + 1
+    reason, delay = Reason.BROKEN_PROMISE, 2 * limits.BARREN_WAIT + 1
 
     def act(self):
         self.scene.say(Have(self.offer(lambda _: [1, ENDLESS], self.dice.random() < 0.5)), Part(2))

@@ -23,8 +23,8 @@ def test_a_ceiling(ceiling, tmp_path, monkeypatch):
             ceiling.offer(size, directory)
 
     if ceiling.lowered:
-        monkeypatch.setattr(ceiling.home, ceiling.name, ceiling.lowered)
-    limit = int(getattr(ceiling.home, ceiling.name))
+        monkeypatch.setattr(limits, ceiling.name, ceiling.lowered)
+    limit = int(getattr(limits, ceiling.name))
     spellings = "|".join(map(re.escape, (str(limit), f"{limit:,}", format_size(limit))))
     offer(limit)
     for size in (limit + (1 if ceiling.far > 1 else -1), int(limit * ceiling.far)):

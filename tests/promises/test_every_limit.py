@@ -28,6 +28,7 @@ ELSEWHERE = {
     "ENDING_DECODERS": "pqact/test_isolation.py -k decoders_that_linger",
     "FILTER_MEMORY": "promises/test_ceilings.py -k its_share",
     "ALL_FILTERS_MEMORY": "promises/test_ceilings.py -k its_share",
+    "GRANT_BYTES": "peer/test_liars.py -k too_large_to_pass_on",
     "IDLE_DECODERS": "pqact/test_isolation.py -k decoders_that_linger",
     "LDM_NEWCOMERS": "gateways/ldm/test_callers.py -k newcomers_are_limited",
     "LDM_RULE_GROUPS": "gateways/ldm/test_sorting.py -k endless_names",
@@ -37,7 +38,9 @@ ELSEWHERE = {
     "NNTP_UNVERIFIED_ARTICLES": "gateways/nntp/test_staging.py -k the_oldest",
     "NNTP_UNVERIFIED_BYTES": "gateways/nntp/test_staging.py -k the_oldest",
     "OPEN_BATCHES": "promises/test_bounds.py -k a_publisher_gathers",
+    "OPEN_RANGES": "peer/test_liars.py -k offers_past_the_ceiling",
     "PATTERN_STATES": "subscriptions/test_patterns.py -k too_intricate",
+    "PEER_WAITING_BYTES": "peer/test_liars.py -k can_never_be_stored",
     "POOL_IMBALANCE": "peer/test_pools.py -k readers_spread",
     "POOL_PAGE_BOUNDS": "peer/test_pools.py -k pages_carry_all",
     "REGEX_STEPS": "subscriptions/test_glibc.py -k a_slow_search",
@@ -51,12 +54,12 @@ ELSEWHERE = {
 """The tests that fail without these limits."""
 
 TUNING = """
-    ACTION_PAGE ALARM_DISK CACHED_DATES DOCTOR_PEERS LDM_BLOCK_BYTES LDM_BUFFER_BYTES LDM_PORT
-    LDM_SORTED_FEEDS LEADS_IN_A_ROW LISTEN_BACKLOG MQTT_KEEPALIVE MQTT_PAYLOAD_BYTES MQTT_READ_BYTES NEEDS
-    NNTP_SKIPPED_AT_LEAST NNTP_SKIPPED_AT_MOST NNTP_TURN_BUNDLES NNTP_TURN_BYTES PIPE_BYTES POOL_DRAIN_LINKS
-    POOL_REDIALS PQACT_DISPOSAL_THREADS PROBES QUIET_DAYS QUIET_FACTOR SOURCES STATUS_GROUPS TRACE_PRODUCTS
-    TRAIL_BLOCK_NAMES TRAIL_SMALLEST VIEW_ROWS VISIT_ROUNDS WATCH_DEVICES WATCH_RETRY_RATE
-    WIS2_DOWNLOAD_BYTES
+    ACTION_PAGE ALARM_DISK CACHED_DATES CACHED_PASS_BYTES DOCTOR_PEERS LDM_BLOCK_BYTES LDM_BUFFER_BYTES
+    LDM_PORT LDM_SORTED_FEEDS LEADS_IN_A_ROW LISTEN_BACKLOG MQTT_KEEPALIVE MQTT_PAYLOAD_BYTES
+    MQTT_READ_BYTES NEEDS NNTP_SKIPPED_AT_LEAST NNTP_SKIPPED_AT_MOST NNTP_TURN_BUNDLES NNTP_TURN_BYTES
+    PIPE_BYTES POOL_DRAIN_LINKS POOL_REDIALS PQACT_DISPOSAL_THREADS PROBES QUIET_DAYS QUIET_FACTOR SOURCES
+    STATUS_GROUPS TRACE_PRODUCTS TRAIL_BLOCK_NAMES TRAIL_SMALLEST VIEW_ROWS VISIT_ROUNDS WATCH_DEVICES
+    WATCH_RETRY_RATE WIS2_DOWNLOAD_BYTES
 """
 """Sizes of steps, buffers and views, thresholds, and defaults."""
 
@@ -83,7 +86,7 @@ def test_each_that_can_refuse_something_is_tested():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", [name for name in ELSEWHERE if hasattr(limits, name)])
+@pytest.mark.parametrize("name", ELSEWHERE)
 def test_the_test_elsewhere_fails_without_the_limit(name, pytestconfig):
     command = f"-m pytest -x --timeout=40 -p tests.promises.limits.lifting tests/{ELSEWHERE[name]}".split()
     environment = os.environ | {"LIFTED_LIMIT": name}

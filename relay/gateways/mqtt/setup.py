@@ -15,7 +15,7 @@ from relay.errors import RelayError
 from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.wis2 import setup as wis2
 from relay.product import parse_group
-from relay.settings import CONFIG_BYTES, Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
+from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.subscriptions.subscription import Subscription
@@ -232,7 +232,7 @@ def _url(text: str) -> tuple[str, int, bool, str | None, str | None]:
 
 def _password(directory: Path, typed: str) -> str:
     # Its name is left out, in case the password itself was typed here.
-    text = read_typed(path := path_from(directory, typed), CONFIG_BYTES, called="the password's file")
+    text = read_typed(path := path_from(directory, typed), limits.CONFIG_BYTES, called="the password's file")
     if len(lines := [line for line in text.split("\n") if line.strip()]) != 1:
         raise RelayError(f"{path} must hold the password alone, on one line. Save it so.")
     return lines[0].strip()

@@ -11,8 +11,6 @@ from relay.gateways.nntp.setup import Peer
 from relay.gateways.nntp.wire import END, Splitter
 from relay.words import printable
 
-NNTP_KEEPALIVE = 1 * limits.MINUTE  # LIMIT: Firewalls forget a quiet connection after a few minutes.
-
 _BURST_BYTES = 256 * 1024
 
 
@@ -148,7 +146,7 @@ class Offering(Generic[T]):
         pieces, self._commands = self._commands, []
         if self.is_open and not self._is_probing:
             pieces += self._stream() if self._streams else self._take_turn()
-        if not self.awaits_answer and now > self._heard_at + NNTP_KEEPALIVE:
+        if not self.awaits_answer and now > self._heard_at + limits.NNTP_KEEPALIVE:
             # Every server answers this in one line, whereas INN hangs up after some that it does not know.
             pieces.append(b"MODE STREAM\r\n")
             self._is_probing = True

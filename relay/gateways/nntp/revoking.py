@@ -21,8 +21,6 @@ from relay.trust.keys import message_of
 from relay.trust.network import Revocation
 from relay.trust.passes import read_pass
 
-NNTP_REVOCATION_REPEAT = 1 * limits.DAY  # LIMIT: For sites that a news server has begun to feed since.
-
 _LOOK_INTERVAL = 1.0
 _GROUPS_LENGTH = 700
 _FIRST_LINE = b"relay-revocation %d" % articles.VERSION
@@ -79,7 +77,7 @@ class Herald:
             return []
         self._look_at = now + _LOOK_INTERVAL
         if now >= self._repeat_at:
-            self._repeat_at = now + NNTP_REVOCATION_REPEAT
+            self._repeat_at = now + limits.NNTP_REVOCATION_REPEAT
             self._told.update({network: dict.fromkeys(told, 0) for network, told in self._told.items()})
         known = len(self.unanswered)
         for network, told in self._told.items():

@@ -9,6 +9,7 @@ from relay.errors import Refusal
 from relay.gateways.ldm import messages as ldm
 from relay.gateways.ldm import rpc, xdr
 from relay.gateways.ldm.receiving import Requester
+from relay.gateways.mqtt.sparkplug import payloads
 from relay.gateways.mqtt.sparkplug.plant import Metric, Plant, Reading
 from relay.gateways.mqtt.state import State
 from relay.gateways.mqtt.wis2 import notifications
@@ -153,6 +154,11 @@ def redirects(size, directory):
         notice = notifications.read(web.notification("a", b"x", server.url).encode())
         Fetch(wis2_broker(directory, server.address).feeds[0], notice).write_to(file := BytesIO())
     assert file.getvalue() == b"x"
+
+
+@ceiling("SPARKPLUG_ARRAY_BYTES", "UInt8Array", lowered=1_000)
+def array(size, _):
+    assert payloads._array(bytes(size), "UInt8Array") == [0] * size
 
 
 @ceiling("SPARKPLUG_DEVICES", "devices", lowered=3)

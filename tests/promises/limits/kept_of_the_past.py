@@ -1,12 +1,17 @@
 """Bounds on what the history, the archive and the trail remember."""
 
+import math
 from contextlib import closing
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from relay import limits
 from relay.archive import remnant
+from relay.errors import Reason
+from relay.local.bookmark import Bookmark
+from relay.peer.clock import Steps
 from relay.product import keyed_id
 from relay.queue import records
+from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.entries import Query
 from relay.queue.history import History
 from relay.reader.inbox import Inbox
@@ -14,7 +19,7 @@ from relay.site.recorder import Recorder
 from relay.subscriptions.patterns import parse_patterns
 from tests.archive.conftest import Desk
 from tests.promises.limits.rows import NAMES, bound
-from tests.queue.harness import GROUP, HERE, Bench
+from tests.queue.harness import GROUP, HERE, Bench, flip, offset_of
 
 # The history. What it forgets can only come twice.
 
@@ -71,6 +76,37 @@ def read_for_a_record(_):
     stored = records.encode_start(bytes(8), 0, b"", body := bytes(100_000), 0, 0, 0, 0, 0) + body
     record = records.decode(lambda start, length: stored[start : start + length], 0, with_body=True)
     return len(record.body) if record else 0
+
+
+@bound("REPAIRED_BUNDLES", 2)
+def damage_fetched_again(directory):
+    with closing(Bench(directory)) as bench:
+        for name in NAMES[:5]:
+            position = bench.ring.head
+            bench.relay((name, bytes(1_000)))
+            flip(bench.ring.path, offset_of(position) + 800)
+        tell_writer(directory, Suspicion(0, bench.ring.head))
+        (repairs := bench.queue.repairs).advance(0.0, math.inf)
+        assert position in repairs.lost and bench.reasons == {Reason.DAMAGED}
+        return len(repairs.lost)
+
+
+@bound("MISSED_RANGES", 5)
+def passed_over_by_a_cursor(_):
+    bookmark = Bookmark(Mock(), Mock(), None, Mock(), None)
+    for start in range(0, 40, 2):
+        bookmark.miss(start, start + 1)
+    assert all(start in bookmark.missed for start in range(0, 40, 2))
+    return len(bookmark.missed)
+
+
+@bound("CLOCK_STEPS", 5)
+def settings_of_the_clock(_):
+    steps = Steps()
+    for wall in range(20):
+        steps.note(wall, -1.0)
+    assert steps.set_back == 20 and steps.recent[-1] == (19, -1.0)
+    return len(steps.recent)
 
 
 # The archive

@@ -6,7 +6,6 @@ load on the product, checks that nothing is lost unreported, and gives the most 
 
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 from relay import limits
@@ -24,14 +23,13 @@ class Ceiling(NamedTuple):
     """Stands in for a limit that takes long to reach."""
     far: float
     """Times the limit. Below one, the limit is a floor."""
-    home: ModuleType
 
 
 CEILINGS: list[Ceiling] = []
 
 
-def ceiling(name, cause, *, lowered=None, far=100, home=limits):
-    return lambda offer: CEILINGS.append(Ceiling(name, offer, cause, lowered, far, home)) or offer
+def ceiling(name, cause, *, lowered=None, far=100):
+    return lambda offer: CEILINGS.append(Ceiling(name, offer, cause, lowered, far)) or offer
 
 
 class Bound(NamedTuple):

@@ -2,11 +2,9 @@
 
 import zipfile
 
-from relay import settings
 from relay.errors import RelayError
 from relay.gateways.ldm import conf
 from relay.local.directory import Site
-from relay.pqact import entries
 from relay.pqact.ruleset import RuleSet
 from relay.site.backup import back_up, restore
 from relay.site.config import load_config, parse_config
@@ -76,7 +74,7 @@ def subscription(size, directory):
     assert parsing.load_subscription("many.sub", directory).terms("wx")
 
 
-@ceiling("SUBSCRIPTION_FILTERS", "filters", far=5, home=parsing)
+@ceiling("SUBSCRIPTION_FILTERS", "filters", far=5)
 def filters(size, _):
     terms = parsing.parse_subscription("wx" + " name=^a$" * (size - 1) + " name=^last").terms("wx")
     assert terms.takes_name(b"last") and not terms.takes_name(b"other")
@@ -87,12 +85,12 @@ def rule_file(size, directory):
     assert RuleSet.load(padded(directory / "pqact.conf", "ANY\t.\tNOOP", size)).rules
 
 
-@ceiling("RULE_LENGTH", "rule", home=entries)
+@ceiling("RULE_LENGTH", "rule")
 def rule(size, _):
     assert RuleSet.parse("ANY\t.\tEXEC\ttrue ".ljust(size, "x")).rules
 
 
-@ceiling("CONFIG_BYTES", "relay.toml", far=10**4, home=settings)
+@ceiling("CONFIG_BYTES", "relay.toml", far=10**4)
 def config_file(size, directory):
     padded(directory / "relay.toml", "shadow = true", size)
     assert load_config(Site(directory)).shadow

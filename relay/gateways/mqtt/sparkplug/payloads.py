@@ -10,9 +10,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from relay import limits
 from relay.errors import Reason, Refusal
-
-ARRAY_BYTES = 1024 * 1024  # LIMIT: of one array. Each byte can be eight values, of eight bytes in memory.
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {
@@ -158,8 +157,8 @@ def _number(value: float, *, single: bool) -> float | str:
 
 
 def _array(data: bytes, kind: str) -> list[Any]:
-    if len(data) > ARRAY_BYTES:
-        raise Refusal(Reason.TOO_BIG, f"its {kind} is over {ARRAY_BYTES:,} bytes")
+    if len(data) > limits.SPARKPLUG_ARRAY_BYTES:
+        raise Refusal(Reason.TOO_BIG, f"its {kind} is over {limits.SPARKPLUG_ARRAY_BYTES:,} bytes")
     if kind == "StringArray":
         return list(map(text, data.removesuffix(b"\0").split(b"\0"))) if data else []
     if kind == "BooleanArray":
