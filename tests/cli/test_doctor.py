@@ -16,7 +16,7 @@ from tests.cli import harness
 from tests.cli.harness import wait_for_link
 from tests.cli.inline import relay, rows
 from tests.conftest import checked_sandbox
-from tests.queue.test_full_disk import ON_SMALL_DISK
+from tests.small_disk import run_on_small_disk
 
 FAST_CLOCK = "import time\nreal = time.time\ntime.time = lambda: real() + 600\n"
 
@@ -141,11 +141,7 @@ def test_a_link_too_slow_for_what_is_wanted(network):
 
 
 def test_a_full_disk(tmp_path):
-    on_a_disk = [each.replace("8m", "300m") for each in ON_SMALL_DISK]
-    if subprocess.run([*on_a_disk, tmp_path, "true"], capture_output=True).returncode:
-        pytest.skip("cannot mount a tmpfs")
-    script = [sys.executable, "-m", "tests.cli.test_doctor", tmp_path]
-    subprocess.run([*on_a_disk, tmp_path, *script], cwd=Path(__file__).parents[2], check=True)
+    run_on_small_disk("tests.cli.test_doctor", tmp_path, "300m")
 
 
 def fill_the_disk_and_free_it(directory):
