@@ -16,7 +16,7 @@ from relay.codec.bundle import Columns
 from relay.product import ID_BYTES, content_digest
 from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE
-from relay.queue.ring import Ring
+from relay.queue.ringfile import create_ring
 from relay.queue.shelf import Shelf
 from relay.queue.writer import Queue
 from relay.trust.keys import Key
@@ -86,7 +86,7 @@ def _fill_and_crash(site: Path, bundles: int) -> None:
 
 
 def _create_sparse(path: Path) -> None:
-    Ring.create(path, limits.SMALLEST_QUEUE)
+    create_ring(path, limits.SMALLEST_QUEUE)
     with path.open("r+b") as file:
         file.truncate(path.stat().st_size + CAPACITY - limits.SMALLEST_QUEUE)
         file.seek(_CAPACITY_OFFSET)

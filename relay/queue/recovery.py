@@ -25,8 +25,9 @@ from relay.errors import DamagedError, Reason
 from relay.queue.damage import Suspicion, set_aside
 from relay.queue.log import RING_FILE, STATE_FILE, Log
 from relay.queue.records import Record
-from relay.queue.resizing import draft_of
-from relay.queue.ring import PAGE, Ring
+from relay.queue.resizing import resized_draft_of
+from relay.queue.ring import Ring
+from relay.queue.ringfile import PAGE, create_ring, draft_of, mend_ring
 from relay.queue.spool import Spool
 from relay.queue.state import State
 from relay.reports import Report
@@ -88,10 +89,10 @@ def open_state(directory: Path) -> tuple[State, Checkpoint]:
 
 def open_log(directory: Path, capacity: int, checkpoint: Checkpoint, report: Report) -> Log:
     path = directory / RING_FILE
-    for draft in (draft_of(path), Ring.draft_of(path)):
+    for draft in (resized_draft_of(path), draft_of(path)):
         draft.unlink(missing_ok=True)
     was_mended = (
-        checkpoint.marker and path.exists() and Ring.mend(path, checkpoint.capacity, checkpoint.marker)
+        checkpoint.marker and path.exists() and mend_ring(path, checkpoint.capacity, checkpoint.marker)
     )
     log = _open_or_replace(directory, capacity)
     ring = log.ring
@@ -122,7 +123,7 @@ def _open_or_replace(directory: Path, capacity: int) -> Log:
     set_aside(path)
     if shutil.disk_usage(directory).free < capacity + limits.DISK_RESERVE:
         (directory / f"damaged-{RING_FILE}").unlink(missing_ok=True)
-    Ring.create(path, capacity)
+    create_ring(path, capacity)
     return Log(directory, writable=True)
 
 

@@ -6,16 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from relay import limits
+from relay.errors import Reason, RelayError
 from relay.queue import records
-from relay.queue.ring import PAGE, Ring
-from relay.reports import log
+from relay.queue.ring import Ring
+from relay.queue.ringfile import PAGE, create_ring
+from relay.reports import Report, log
 from relay.words import format_size
 
 _STEP_BYTES = 16 * limits.MIB
 _STEP_SECONDS = 0.05
 
 
-def draft_of(path: Path) -> Path:
+def resized_draft_of(path: Path) -> Path:
     return path.resolve().with_suffix(".resizing")
 
 
@@ -23,8 +25,8 @@ class Resize:
     """A thread copies until it has nearly caught up. The writer then copies the rest, and changes files."""
 
     def __init__(self, old: Ring, capacity: int, spool_below: Callable[[int], None]) -> None:
-        Ring.create(draft_of(old.path), capacity, old.marker)
-        self.ring = Ring(draft_of(old.path), writable=True)
+        create_ring(resized_draft_of(old.path), capacity, old.marker)
+        self.ring = Ring(resized_draft_of(old.path), writable=True)
         self._old = old
         self._spool_below = spool_below
         self._spooled = old.tail
@@ -80,3 +82,48 @@ class Resize:
         self._abandoned = True
         self._copier.shutdown()
         self.ring.path.unlink(missing_ok=True)
+
+
+class Resizer:
+    """Sees one move at a time through: to another size, or out of a file that has been deleted."""
+
+    def __init__(
+        self, ring: Ring, spool_below: Callable[[int], None], checkpoint: Callable[[], None], report: Report
+    ) -> None:
+        self.move: Resize | None = None
+        self._ring, self._spool_below, self._checkpoint, self._report = ring, spool_below, checkpoint, report
+
+    def begin(self, capacity: int) -> None:
+        if self.move and self.move.ring.capacity != capacity:
+            self._abandon()
+        if not self.move and (capacity != self._ring.capacity or self._ring.is_deleted):
+            self.move = Resize(self._ring, capacity, self._spool_below)
+
+    def advance(self) -> None:
+        try:
+            if self.move and self.move.advance(before_moving=self._checkpoint):
+                self.move = None
+        except OSError as error:
+            self._abandon()
+            self._report(Reason.DISK, f"cannot resize the queue: {error.strerror or error}", 1)
+
+    def replace_if_deleted(self) -> None:
+        """Its records can be read for as long as it is open, so none is lost."""
+        ring = self._ring
+        if ring.is_deleted and not self.move:
+            self._report(Reason.DAMAGED, f"{ring.path} was deleted while in use, and is written again", 1)
+            try:
+                self.begin(ring.capacity)
+            except RelayError as error:
+                self._report(Reason.DISK, str(error), 1)
+
+    def _abandon(self) -> None:
+        if move := self.move:
+            self.move = None
+            move.abandon()
+
+    def close(self) -> None:
+        self.replace_if_deleted()
+        while self.move and self._ring.is_deleted:
+            self.advance()
+        self._abandon()

@@ -5,120 +5,47 @@ that is cut short would kill each process that came to it, at every start.
 """
 
 import errno
-import mmap
 import os
-import struct
-import weakref
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from relay import limits
-from relay.errors import DamagedError, RelayError
-from relay.files import replacing, sync, write_at
+from relay.files import sync, write_at
 from relay.product import Buffer
 from relay.queue import records
-from relay.queue.records import HEADER_BYTES, MARKER_BYTES, Record
-from relay.words import format_size
+from relay.queue.records import MARKER_BYTES, Record
+from relay.queue.ringfile import (
+    HEAD,
+    IDS,
+    MOVED,
+    MOVING,
+    ORDINAL,
+    PAGE,
+    SYNCED,
+    TAIL,
+    RingFile,
+    has_other_marker,
+)
 
-VERSION = 1
-PAGE = 4096
-
-_MAGIC = b"relay-q\n"
-_IDENTITY = struct.Struct(f"<8sQQ{MARKER_BYTES}s")
-_HEAD, _TAIL, _SYNCED, _IDS, _ORDINAL, _MOVED = range(8, 14)  # Words of the first page, kept current.
-_MOVING, _EMPTIED = 1, 2
-_OVERHANG = HEADER_BYTES + limits.RECORD_BYTES + PAGE  # A record runs past the end rather than wrap.
 _ZEROS = memoryview(bytes(PAGE))
 _SEARCH_BYTES = 32 * limits.KIB
-
-
-class _File:
-    def __init__(self, path: Path, writable: bool) -> None:
-        self.descriptor = os.open(path, os.O_RDWR if writable else os.O_RDONLY)
-        self.close_descriptor = weakref.finalize(self, os.close, self.descriptor)
-        self.read = partial(records.read_at, self.descriptor)
-        magic, _, self.capacity, self.marker = _read_identity(path, self.descriptor)
-        size = os.fstat(self.descriptor).st_size
-        if magic != _MAGIC or not self.capacity or size < PAGE or (writable and size != _size(self.capacity)):
-            raise DamagedError(f"{path} is cut short or is not a queue. Start relayd, which repairs it.")
-        self.map = mmap.mmap(
-            self.descriptor, PAGE, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-        )
-        self.shared = memoryview(self.map).cast("Q")
-        self.words: list[int] | memoryview = self.shared.tolist() if writable else self.shared
-        """The writer goes by its own copy, so that harm to the first page cannot mislead it."""
-
-    def set(self, word: int, value: int) -> None:
-        self.words[word] = self.shared[word] = value
-
-    def empty(self) -> None:
-        if not os.fstat(self.descriptor).st_nlink:
-            self.set(_MOVED, _EMPTIED)
-            os.ftruncate(self.descriptor, PAGE)
-
-    @property
-    def is_emptied(self) -> bool:
-        """Whether what was just read may have been cut off, after a resize."""
-        return self.words[_MOVED] == _EMPTIED
 
 
 class Ring:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
-        self._opened = _File(path, writable)
+        self._opened = RingFile(path, writable)
         self.marker = self._opened.marker
         self._is_writer = writable
         self._failures = self._made_good = 0
         if writable:
-            self._opened.set(_MOVED, 0)
+            self._opened.set(MOVED, 0)
 
-    def _follow(self) -> _File:
+    def _follow(self) -> RingFile:
         """A resize moves the records to another file, at the same positions. Every read follows them."""
-        if self._opened.words[_MOVED] and not self._is_writer:
-            self._opened = _File(self.path, writable=False)
+        if self._opened.words[MOVED] and not self._is_writer:
+            self._opened = RingFile(self.path, writable=False)
         return self._opened
-
-    @staticmethod
-    def draft_of(path: Path) -> Path:
-        return path.resolve().with_suffix(".new")
-
-    @staticmethod
-    def create(path: Path, capacity: int, marker: bytes = b"") -> None:
-        if capacity < limits.SMALLEST_QUEUE:
-            raise RelayError(
-                f"A queue needs at least {format_size(limits.SMALLEST_QUEUE)}. Give a larger size."
-            )
-        draft = Ring.draft_of(path)
-        draft.unlink(missing_ok=True)  # A crash may have left one, as large as the queue.
-        disk = os.statvfs(draft.parent)
-        if capacity + _OVERHANG > (free := disk.f_bavail * disk.f_frsize):
-            raise RelayError(
-                f"A queue of {format_size(capacity)} does not fit in {path.parent}, which has "
-                f"{format_size(free)} free. Give a smaller size, or use another disk."
-            )
-        with replacing(path, mode=0o600, draft=draft) as file:
-            os.posix_fallocate(file.fileno(), 0, _size(capacity))
-            file.write(_IDENTITY.pack(_MAGIC, VERSION, capacity, marker or os.urandom(MARKER_BYTES)))
-
-    @staticmethod
-    def mend(path: Path, capacity: int, marker: bytes) -> bool:
-        """Put right the length and identity of a file that has this marker's records. Say if that was needed.
-
-        `capacity` is out of date if there has just been a resize, so it only settles a disagreement.
-        """
-        with path.open("r+b", buffering=0) as file:
-            stated, size = _read_identity(path, file.fileno()), os.fstat(file.fileno()).st_size
-            capacity = stated[2] if size == _size(stated[2]) else capacity
-            identity = _MAGIC, VERSION, capacity, marker
-            if (stated, size) == (identity, _size(capacity)):
-                return False
-            if marker not in records.read_at(file.fileno(), 0, 2 * _OVERHANG):
-                return False
-            file.truncate(_size(capacity))
-            os.posix_fallocate(file.fileno(), 0, _size(capacity))
-            write_at(file.fileno(), 0, _IDENTITY.pack(*identity))
-            return True
 
     @property
     def is_deleted(self) -> bool:
@@ -126,22 +53,11 @@ class Ring:
 
     @property
     def is_misshapen(self) -> bool:
-        """Whether something else has changed its length or its first page."""
-        file = self._opened
-        identity = _IDENTITY.pack(_MAGIC, VERSION, file.capacity, file.marker)
-        is_whole = os.fstat(file.descriptor).st_size == _size(file.capacity)
-        if not is_whole or file.read(0, len(identity)) != identity:
-            return True
-        return any(file.shared[word] != file.words[word] for word in (_HEAD, _TAIL))
+        return self._opened.is_misshapen
 
     @property
     def is_replaced(self) -> bool:
-        """Whether another queue has taken its place, as happens after damage."""
-        try:
-            with self.path.open("rb", buffering=0) as file:
-                return self.marker not in file.read(_IDENTITY.size)
-        except FileNotFoundError:
-            return False
+        return has_other_marker(self.path, self.marker)
 
     @property
     def capacity(self) -> int:
@@ -150,30 +66,30 @@ class Ring:
     @property
     def head(self) -> int:
         """The position of the next record."""
-        return self._follow().words[_HEAD]
+        return self._follow().words[HEAD]
 
     @property
     def tail(self) -> int:
         """Everything below this position may have been overwritten."""
-        return self._follow().words[_TAIL]
+        return self._follow().words[TAIL]
 
     @property
     def synced(self) -> int:
-        return self._follow().words[_SYNCED]
+        return self._follow().words[SYNCED]
 
     @property
     def id_count(self) -> int:
         """How far other processes may read the history."""
-        return self._follow().words[_IDS]
+        return self._follow().words[IDS]
 
     @property
     def ordinal(self) -> int:
         """How many products the queue has taken."""
-        return self._follow().words[_ORDINAL]
+        return self._follow().words[ORDINAL]
 
     def publish_counts(self, ids: int, ordinal: int) -> None:
-        self._opened.set(_IDS, ids)
-        self._opened.set(_ORDINAL, ordinal)
+        self._opened.set(IDS, ids)
+        self._opened.set(ORDINAL, ordinal)
 
     def read(self, position: int, *, with_body: bool = True) -> Record | None:
         file = self._follow()
@@ -204,39 +120,39 @@ class Ring:
 
     def append(self, start: bytes, body: Buffer) -> None:
         file, length = self._opened, len(start) + len(body)
-        head = file.words[_HEAD]
+        head = file.words[HEAD]
         offset = head % file.capacity
-        file.set(_TAIL, max(file.words[_TAIL], self.tail_after(length)))
+        file.set(TAIL, max(file.words[TAIL], self.tail_after(length)))
         if (skipped := offset + length - file.capacity) > 0:
             # Or `seek` could find a record that a crash undid.
             write_at(file.descriptor, PAGE, bytes(skipped))
         # Filling the last page spares the kernel from reading its old content off the disk.
         write_at(file.descriptor, PAGE + offset, start, body, _ZEROS[: -(offset + length) % PAGE])
-        file.set(_HEAD, head + length)
+        file.set(HEAD, head + length)
 
     def restart_at(self, head: int, tail: int) -> None:
         file = self._opened
-        file.set(_TAIL, min(head, max(tail, head + PAGE - self.capacity)))
-        file.set(_SYNCED, min(head, self.synced))
-        file.set(_HEAD, head)
+        file.set(TAIL, min(head, max(tail, head + PAGE - self.capacity)))
+        file.set(SYNCED, min(head, self.synced))
+        file.set(HEAD, head)
 
     def sync(self) -> None:
         """Make what has been appended durable. Any thread may call this."""
         file = self._opened
-        head, failures = file.words[_HEAD], self._failures
+        head, failures = file.words[HEAD], self._failures
         try:
             if failures > self._made_good:
-                self._write_again(file, max(file.words[_SYNCED], file.words[_TAIL]), head)
+                self._write_again(file, max(file.words[SYNCED], file.words[TAIL]), head)
             os.fdatasync(file.descriptor)
         except OSError:
             self._failures += 1
             raise
         if failures < self._failures:  # Linux told only the thread that synced at the same time.
             raise OSError(errno.EIO, os.strerror(errno.EIO))
-        file.set(_SYNCED, head)
+        file.set(SYNCED, head)
         self._made_good = failures
 
-    def _write_again(self, file: _File, position: int, end: int) -> None:
+    def _write_again(self, file: RingFile, position: int, end: int) -> None:
         """Linux counts pages that it failed to write as clean, so a second sync alone would prove nothing."""
         while position < end and (found := self.seek(position)):
             offset = PAGE + found.position % file.capacity
@@ -256,29 +172,15 @@ class Ring:
         other.publish_counts(self.id_count, self.ordinal)
         other.sync()
         # Set first, so that no crash leaves readers on a dead file. Until the rename, they just reopen it.
-        self._opened.set(_MOVED, _MOVING)
+        self._opened.set(MOVED, MOVING)
         try:
             other.path.replace(self.path.resolve())
         except OSError:
-            self._opened.set(_MOVED, 0)
+            self._opened.set(MOVED, 0)
             raise
         old, self._opened = self._opened, other._opened
         sync(other.path.parent)
         return old.empty
 
     def close(self) -> None:
-        self._opened.shared.release()
-        self._opened.map.close()
-        self._opened.close_descriptor()
-
-
-def _size(capacity: int) -> int:
-    return PAGE + capacity + _OVERHANG
-
-
-def _read_identity(path: Path, descriptor: int) -> tuple[bytes, int, int, bytes]:
-    start = records.read_at(descriptor, 0, _IDENTITY.size).ljust(_IDENTITY.size)
-    magic, version, capacity, marker = _IDENTITY.unpack(start)
-    if magic == _MAGIC and version > VERSION:
-        raise RelayError(f"{path} has format {version}, from a newer relay. Upgrade this one.")
-    return magic, version, capacity, marker
+        self._opened.close()

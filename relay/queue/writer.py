@@ -1,22 +1,19 @@
-"""The one writer of a site's queue: it appends, keeps what is derived from the records, and checkpoints."""
+"""The one writer of a site's queue: it appends, and keeps what is derived from the records."""
 
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from msgspec.structs import asdict, replace
+from typing import Any
 
 from relay import limits
 from relay.codec import cbor
-from relay.errors import Reason, RelayError
+from relay.errors import Reason
 from relay.files import sync
 from relay.product import SITES_GROUP, Buffer
 from relay.queue import records, recovery
 from relay.queue.annex import Annex
+from relay.queue.checkpoints import Checkpoints
 from relay.queue.entries import ChunkLabel, Entry
 from relay.queue.history import History
 from relay.queue.holds import Hold, owed_from
@@ -27,18 +24,12 @@ from relay.queue.names import Names
 from relay.queue.overflow import Claim, Overflow
 from relay.queue.records import Kind, Record
 from relay.queue.repairs import Repairs
-from relay.queue.resizing import Resize
+from relay.queue.resizing import Resizer
 from relay.queue.streams import Stream
 from relay.queue.unfinished import Unfinished
 from relay.ranges import ENDLESS
 from relay.reports import Report, log
 from relay.words import counted, format_duration
-
-
-class _Saving(NamedTuple):
-    written: Future[None]
-    checkpoint: recovery.Checkpoint
-    callbacks: list[Callable[[], None]]
 
 
 class Queue:
@@ -56,9 +47,6 @@ class Queue:
         self.site = site
         self.report = report
         self.on_append: Callable[[], None] = lambda: None
-        self._callbacks: list[Callable[[], None]] = []
-        self._saving: deque[_Saving] = deque()
-        self.resizing: Resize | None = None
         with recovery.room_to_start(directory, capacity), ExitStack() as parts:
             self.state, self.current = recovery.open_state(directory)
             parts.enter_context(closing(self.state))
@@ -78,8 +66,9 @@ class Queue:
             self.repairs = Repairs(self.state, self.index, self.log, report)
             self.ids.lost = self.repairs.lost
             sync(directory)
-            self._saved = self._begun = replace(self.current)
-            self._begun_at = time.monotonic()
+            histories = self.ids.history, self.names.history
+            self._checkpoints = Checkpoints(self.state, self.current, self.ring, *histories, self._gather)
+            self.resizer = Resizer(self.ring, self._spool_below, self.checkpoint, report)
             self._recover(time.time())
             self._parts = parts.pop_all()
 
@@ -197,30 +186,16 @@ class Queue:
         assert len(meta) + len(body) <= limits.RECORD_BYTES
         ring, current = self.ring, self.current
         tail = ring.tail_after(records.HEADER_BYTES + len(meta) + len(body))
-        if self._unsaved_share(self._saved, tail) > 0.85:
-            self._collect(wait=True)
-            if self._unsaved_share(self._saved, tail) > 0.85:
-                self.checkpoint()
-        elif self._unsaved_share(self._begun, tail) > 0.7:
-            self._begin_checkpoint()
-        self._spool_below(tail, now)
+        self._checkpoints.keep_ahead_of(tail)
+        self._spool_below(tail)
         current.latest = max(current.latest, now)
         position = ring.head
         fields = kind, current.epoch, current.ordinal, now, current.latest
         ring.append(records.encode_start(ring.marker, position, meta, body, *fields), body)
         return position
 
-    def _spool_below(self, tail: int, now: float) -> None:
-        self.overflow.clear(tail, ENDLESS if self.unfinished else self.current.chunk_reach, now)
-
-    def _unsaved_share(self, checkpoint: recovery.Checkpoint, tail: int) -> float:
-        """How near the writer is to overwriting what recovery from a checkpoint would need."""
-        ids, names = self.ids.history, self.names.history
-        return max(
-            (tail - checkpoint.position) / self.ring.capacity + 1,
-            (ids.count - checkpoint.ids) / ids.slack,
-            (names.count - checkpoint.names) / names.slack,
-        )
+    def _spool_below(self, tail: int) -> None:
+        self.overflow.clear(tail, ENDLESS if self.unfinished else self.current.chunk_reach, time.time())
 
     def _entry_of(self, claim: Claim, chunk: int) -> int:
         if self.unfinished.positions(claim.network, claim.digest):
@@ -230,48 +205,25 @@ class Queue:
         return min(chunk + self.current.chunk_reach, self.ring.head - 1) if position is None else position
 
     def when_durable(self, callback: Callable[[], None]) -> None:
-        self._callbacks.append(callback)
+        self._checkpoints.callbacks.append(callback)
 
     def resize(self, capacity: int) -> None:
         """Begin moving to a file of another size, in place of any earlier move. `maintain` finishes it."""
-        if self.resizing and self.resizing.ring.capacity != capacity:
-            self.resizing.abandon()
-            self.resizing = None
-        if not self.resizing and (capacity != self.ring.capacity or self.ring.is_deleted):
-            self.resizing = Resize(self.ring, capacity, lambda tail: self._spool_below(tail, time.time()))
-
-    def _continue_resize(self, resize: Resize) -> None:
-        try:
-            if resize.advance(before_moving=self.checkpoint):
-                self.resizing = None
-        except OSError as error:
-            resize.abandon()
-            self.resizing = None
-            self.report(Reason.DISK, f"cannot resize the queue: {error.strerror or error}", 1)
+        self.resizer.begin(capacity)
 
     def maintain(self) -> None:
-        if self.resizing:
-            self._continue_resize(self.resizing)
         try:
-            self._replace_deleted_ring()
+            self.resizer.advance()
+            self.resizer.replace_if_deleted()
             self.repairs.advance(time.time())
-            self._collect(wait=False)
-            if not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL:
+            self._checkpoints.collect(wait=False)
+            if self._checkpoints.is_due:
                 try:
                     self._tidy(time.time())
                 finally:
-                    self._begin_checkpoint()
+                    self._checkpoints.begin()
         except OSError as error:
             self._report_unsaved(error)
-
-    def _replace_deleted_ring(self) -> None:
-        """Its records can be read for as long as it is open, so none is lost."""
-        if self.ring.is_deleted and not self.resizing:
-            self.report(Reason.DAMAGED, f"{self.ring.path} was deleted while in use, and is written again", 1)
-            try:
-                self.resize(self.ring.capacity)
-            except RelayError as error:
-                self.report(Reason.DISK, str(error), 1)
 
     @property
     def needs_reopening(self) -> bool:
@@ -291,7 +243,7 @@ class Queue:
         below = self.index.drop_pages(max(self.ring.tail, self.current.indexed_from))
         self.current.indexed_from = below
         if below > self.ring.tail:
-            self._spool_below(below, now)
+            self._spool_below(below)
         self.index.trim(below, self.log.is_spooled, self.site, now)
 
     def _forget(self, key: bytes) -> None:
@@ -316,47 +268,15 @@ class Queue:
             log.info("%s", detail)
 
     def checkpoint(self) -> None:
-        self._begin_checkpoint()
-        self._collect(wait=True)
+        self._checkpoints.take()
 
-    def _begin_checkpoint(self) -> None:
-        current = self.current
-        current.position, current.ids, current.names = (
-            self.ring.head,
-            self.ids.history.count,
-            self.names.history.count,
-        )
-        current.capacity, current.tail = self.ring.capacity, self.ring.tail
+    def _gather(self) -> None:
         self.index.save()
         self.unfinished.save(time.time())
-        self._begun, self._begun_at = replace(current), time.monotonic()
-        if self.state.changed or self._callbacks or self._begun != self._saved:
-            self.state.remember(b"", "checkpoint", b"", asdict(current))
-            self._saving.append(_Saving(self.state.checkpoint(self._sync), self._begun, self._callbacks))
-            self._callbacks = []
-
-    def _sync(self) -> None:
-        self.ring.sync()
-        self.ids.history.sync()
-        self.names.history.sync()
-
-    def _collect(self, *, wait: bool) -> None:
-        while self._saving and (wait or self._saving[0].written.done()):
-            written, checkpoint, callbacks = self._saving.popleft()
-            if error := written.exception():
-                self._callbacks += callbacks
-                raise error
-            self._saved = checkpoint
-            for callback in callbacks:
-                callback()
 
     def close(self) -> None:
         with self._parts:
-            self._replace_deleted_ring()
-            while self.resizing and self.ring.is_deleted:
-                self._continue_resize(self.resizing)
-            if self.resizing:
-                self.resizing.abandon()
+            self.resizer.close()
             self.repairs.list_spool()
             self.current.clean = True
             self.checkpoint()

@@ -25,6 +25,7 @@ from relay.local.worker import CURSOR_PREFIX
 from relay.queue.log import RING_FILE, STATE_FILE
 from relay.queue.recovery import Checkpoint
 from relay.queue.ring import Ring
+from relay.queue.ringfile import create_ring
 from relay.queue.state import State
 from relay.site.acting import cursor_position
 from relay.site.config import load_config, named_files
@@ -219,10 +220,10 @@ def _begin_empty_queue(site: Site) -> str | None:
         state.checkpoint(lambda: None).result()
     try:
         size, problem = load_config(site).queue_bytes, None
-        Ring.create(site.directory / RING_FILE, size, saved.marker)
+        create_ring(site.directory / RING_FILE, size, saved.marker)
     except RelayError as error:
         problem = str(error)
-        Ring.create(site.directory / RING_FILE, limits.SMALLEST_QUEUE, saved.marker)  # relayd resizes it.
+        create_ring(site.directory / RING_FILE, limits.SMALLEST_QUEUE, saved.marker)  # relayd resizes it.
     with closing(Ring(site.directory / RING_FILE, writable=True)) as ring:
         ring.restart_at(saved.position, tail=saved.position)
         ring.publish_counts(0, saved.ordinal)

@@ -11,7 +11,7 @@ from relay.errors import RelayError
 from relay.files import replacing
 from relay.local.directory import Site
 from relay.queue.log import RING_FILE
-from relay.queue.ring import Ring
+from relay.queue.ringfile import create_ring
 from relay.site import config
 from relay.site.credentials import Credentials, load_credentials, save_keys
 from relay.site.renewing import saved_facts
@@ -40,7 +40,7 @@ def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
             filter(Path.exists, (site.key_file, site.passes_file, site.directory / RING_FILE)), None
         ):
             raise RelayError(f"{taken} exists without a relay.toml. Restore that, or use an empty directory.")
-        Ring.create(site.directory / RING_FILE, parsed.queue_bytes)
+        create_ring(site.directory / RING_FILE, parsed.queue_bytes)
         save_keys(site, [key])
         credentials.save(site)
         with replacing(site.config_file) as file:

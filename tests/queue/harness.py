@@ -16,7 +16,7 @@ from relay.queue.entries import Entry
 from relay.queue.holds import Hold
 from relay.queue.log import Log
 from relay.queue.records import Kind
-from relay.queue.ring import PAGE
+from relay.queue.ringfile import PAGE
 from relay.queue.shelf import Shelf
 from relay.queue.writer import Queue
 from relay.subscriptions.patterns import parse_patterns

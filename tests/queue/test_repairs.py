@@ -7,7 +7,8 @@ import pytest
 
 from relay import limits
 from relay.errors import Reason
-from relay.queue.ring import PAGE, Ring
+from relay.queue.ring import Ring
+from relay.queue.ringfile import PAGE, create_ring
 from relay.queue.streams import count_products
 from tests.queue.harness import CAPACITY, GROUP, HERE, content, flip, offset_of
 
@@ -91,7 +92,7 @@ def test_the_draft_of_a_queue_does_not_outlast_a_crash(open_bench, tmp_path, mon
     with monkeypatch.context() as dying, pytest.raises(OSError):
         dying.setattr(os, "replace", fail)
         dying.setattr(os, "unlink", lambda path: os.stat(path) and fail())
-        Ring.create(directory / "queue", CAPACITY)
+        create_ring(directory / "queue", CAPACITY)
     [draft] = directory.iterdir()
     open_bench()
     assert not draft.exists()
@@ -101,6 +102,6 @@ def test_an_idle_reader_does_not_keep_the_disk_of_the_file_before_a_resize(bench
     bench.fill(3)
     with closing(Ring(bench.ring.path)) as idle, bench.ring.path.open("rb") as old:
         bench.queue.resize(2 * CAPACITY)
-        while bench.queue.resizing or os.fstat(old.fileno()).st_size > PAGE:
+        while bench.queue.resizer.move or os.fstat(old.fileno()).st_size > PAGE:
             bench.queue.maintain()
         assert idle.read(0)

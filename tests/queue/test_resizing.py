@@ -10,7 +10,7 @@ from tests.queue.harness import CAPACITY, content, flip, offset_of, products_in
 
 
 def finish(bench):
-    wait_until(lambda: bench.queue.maintain() or not bench.queue.resizing, "the resize", interval=0.001)
+    wait_until(lambda: bench.queue.maintain() or not bench.queue.resizer.move, "the resize", interval=0.001)
 
 
 def resize(bench, capacity):
@@ -62,7 +62,7 @@ def test_a_size_that_does_not_fit_changes_nothing(bench):
     names = bench.fill(3)
     with pytest.raises(RelayError, match="does not fit"):
         bench.queue.resize(10**16)
-    assert (bench.names(), bench.queue.resizing) == (names, None)
+    assert (bench.names(), bench.queue.resizer.move) == (names, None)
 
 
 @pytest.mark.parametrize("seed", range(3))
