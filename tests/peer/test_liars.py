@@ -14,7 +14,8 @@ from relay.ranges import ENDLESS
 from relay.trust.keys import Key
 from relay.trust.network import Network, revoke
 from sims.site import describe
-from tests.promises.lies import Lie, OfferingEverything
+from tests.promises.lies.lie import Lie
+from tests.promises.lies.supplying import OfferingEverything
 from tests.promises.scene import Scene, seal
 from tests.queue.harness import chunks_of
 

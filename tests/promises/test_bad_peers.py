@@ -5,7 +5,9 @@ from random import Random
 import pytest
 
 from relay import limits
-from tests.promises.lies import LIES, SMALL_TABLES, WithholdingBodies
+from tests.promises.lies import LIES
+from tests.promises.lies.flooding import SMALL_TABLES
+from tests.promises.lies.supplying import WithholdingBodies
 from tests.promises.scene import Scene
 
 LONGEST_DELAY = {"warnings": 2 * limits.SLOW_SUPPLIER + 1, "others": 2 * limits.PROMISE_WAIT + 5}
