@@ -160,10 +160,13 @@ class Feed(Sink):
         self._previous = self._awaited = upstream.mark.signature
         # The last product of a quiet feed may have left the upstream's queue long before the link broke.
         self._is_in_doubt = time.time() > upstream.mark.idle_at + limits.LDM_LEAST_QUEUE
+        self._idle_at = 0.0
+        """When the upstream last said that it had no more, unless it has sent more since."""
         self._last: tuple[Info, bytes | None] | None = None
         self._unsettled: tuple[int, tuple[Info, bytes | None]] | None = None
 
     def wants(self, info: Info) -> bool:
+        self._idle_at = 0.0
         if self._awaited and self._is_overlap(info):
             return False
         if info.signature in self._recent:
@@ -199,6 +202,7 @@ class Feed(Sink):
         self._note_dealt_with(info)
 
     def pause(self) -> None:
+        self._idle_at = time.time()
         self._taker.note_pause()
 
     def follow(self, connection: Connection) -> None:
@@ -222,8 +226,8 @@ class Feed(Sink):
         if last := self._last:
             self._unsettled, self._last = (self._taker.dispatch(), last), None
             upstream.standing.lag = max(0.0, now - last[0].created)
-        elif not (self._awaited and self._is_in_doubt):
-            upstream.mark = upstream.mark._replace(idle_at=now - now % limits.MINUTE)
+        elif self._idle_at and not (self._awaited and self._is_in_doubt):
+            upstream.mark = upstream.mark._replace(idle_at=self._idle_at - self._idle_at % limits.MINUTE)
 
     def _should_switch(self, now: float) -> bool:
         rivals = [each for each in self._upstream.family.members if each is not self._upstream]
