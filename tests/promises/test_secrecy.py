@@ -2,15 +2,19 @@
 
 import pytest
 
-from relay import limits
+from relay import Publisher, limits
 from relay.codec import cbor
 from relay.peer import messages
+from relay.peer.connection import Connection
 from relay.peer.finished import tag_of
 from relay.peer.messages import Fetch, Frame, Have, Offer, Push
 from relay.queue.entries import Query
 from relay.ranges import ENDLESS
 from relay.trust.network import Network
 from sims.site import address_of, describe
+from tests.cli.harness import wait_for_count, wait_for_link
+from tests.cli.inline import relay
+from tests.conftest import checked_sandbox
 from tests.peer.conftest import Mesh
 from tests.promises.scene import seal
 
@@ -125,3 +129,51 @@ def test_a_right_guess_is_answered_as_a_wrong_one_is():
         for group, digest in guesses
     )
     assert right == wrong != []
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    """A real hub with a secret, a real outsider, and a visitor's invitation with the outsider's rights."""
+    with checked_sandbox(tmp_path_factory.mktemp("secrecy")) as sandbox:
+        hub, sandbox.outsider = sandbox.site("hub"), sandbox.site("outsider")
+        sandbox.outsider.join(hub.invite("outsider", "open.*"))
+        sandbox.invitations = {read: str(hub.invite("visitor", read)) for read in ("open.*", "*")}
+        sandbox.start()
+        wait_for_link(sandbox.outsider, "hub")
+        with Publisher(hub.directory) as publisher:
+            sandbox.secret = publisher.publish(GROUP, *SMALL).id
+            publisher.publish("open.obs", "public", b"")
+        wait_for_count(1, sandbox.outsider)
+        sandbox.hub = hub
+        yield sandbox
+
+
+def said(*words, **options):
+    done = relay(*words, ok=None, **options)
+    return done.stdout.decode() + done.said
+
+
+@pytest.mark.parametrize("command", [("groups",), ("groups", "--json"), ("groups", "secret"), ("doctor",)])
+def test_no_listing_that_a_visitor_is_sent_holds_a_canary(real, command, monkeypatch):
+    heard, receive = [], Connection.receive
+
+    async def overhear(connection, limit):
+        frames = await receive(connection, limit)
+        heard.extend(frame.start() + bytes(frame.body) for frame in frames)
+        return frames
+
+    def visit(*words, **options):
+        heard.clear()
+        return said(*command, *words, **options).encode() + b"".join(heard)
+
+    monkeypatch.setattr(Connection, "receive", overhear)
+    assert b"canary-small" in visit("--invitation", real.invitations["*"])
+    for told in (visit("--invitation", real.invitations["open.*"]), visit(site=real.outsider)):
+        assert b"open.obs" in told and b"canary" not in told
+
+
+def test_an_outsiders_trace_shows_nothing_of_a_secret(real):
+    assert "hub > outsider" in said("trace", "public", site=real.outsider)
+    for guess in (real.secret, SMALL[0], "canary"):
+        assert GROUP in said("trace", guess, site=real.hub)
+        assert "has not seen" in said("trace", guess, site=real.outsider)
