@@ -167,7 +167,7 @@ class Asking:
         ):
             return
         idle = min(waited, now - self.progress_at)
-        if source.withholds or idle > 10 * limits.PROMISE_WAIT:
+        if source.withholds or min(idle, source.barren_for) > 10 * limits.PROMISE_WAIT:
             detail = f"{source.link.label} offered products in {self._key[1]} and does not send them"
             self._context.report(Reason.BROKEN_PROMISE, detail, 1)
             source.doubt()
@@ -191,7 +191,8 @@ class Asking:
                     self._release(source)
                 self._want(rival, theirs, promote=True)
                 return
-        if min(idle, now - self._reminded_at) > limits.REMINDER_WAIT:
+        # Ever less often, since a reminder repeats whatever is on its way.
+        if min(idle, now - self._reminded_at) > max(limits.REMINDER_WAIT, 0.75 * idle):
             self._reminded_at = now  # A Cancel may have crossed its promise to push them.
             source.link.send_numbers(Want, self._key, asked)
 

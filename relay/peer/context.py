@@ -55,6 +55,8 @@ class Context:
     names: dict[bytes, str] = field(default_factory=dict)
     """Sites' names, by stamp."""
     draining: bool = False
+    stopwatch: Callable[[], float] = float
+    """Processor time, which unlike the clock runs on during an event. In a simulation, work takes none."""
     doubts: dict[bytes, float] = field(default_factory=dict)
     """When a peer last failed to deliver, by its invitation, so that a new link or key does not clear it."""
 

@@ -49,6 +49,8 @@ class Gaps:
 
     def _is_credible(self, tellers: Collection[bytes], witnesses: Collection[Source]) -> bool:
         origin = self._key[0]
+        if origin in tellers:
+            return True
         is_another = self._context.knows(origin) and origin != self._context.network.own.site
         return is_another and all(each.link.site in tellers for each in witnesses)
 

@@ -18,6 +18,7 @@ from relay.peer.pool import Pool
 from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
 from relay.peer.standing import Standing
+from relay.peer.turns import Turns
 from relay.queue.store import Store
 from relay.subscriptions.parsing import parse_subscription
 from relay.words import printable
@@ -43,6 +44,7 @@ class Node:
         self.pool = Pool(context, self.dialler, self._is_caught_up)
         self.balancer = Balancer(context, self.pool, self.dialler, self.close)
         self._stopped = False
+        self._turns = Turns(context)
         self._handshake = Handshake(context, is_site=is_site)
         self._handlers: dict[type[messages.Message], Callable[[Link, Any], None]] = {
             messages.Hello: self._handshake.on_hello,
@@ -58,7 +60,7 @@ class Node:
             messages.Revoked: lambda link, message: self.standing.revoke(message.revocations, link),
             messages.Renewed: lambda link, message: self.standing.renew(message.chains, link),
             messages.Subscribe: self._on_subscribe,
-            messages.Fetch: self.fetcher.on_fetch,
+            messages.Fetch: self._on_fetch,
             messages.Roster: self.directory.on_roster,
             messages.Presences: self.directory.on_presences,
             messages.Beat: self.pool.on_beat,
@@ -106,13 +108,23 @@ class Node:
         try:
             if whole := link.admit(frame):
                 self._dispatch(link, whole)
-        except Refusal as refusal:
-            if isinstance(refusal, Excusable) and link.is_open:
-                self.context.report(refusal.reason, f"from {link.label}: {refusal.detail}", 1)
-            else:
-                self.close(link, refusal)
-        except OSError as error:
-            self.close(link, disk_refusal(error))
+        except (Refusal, OSError) as error:
+            self._on_error(link, error)
+
+    def _on_error(self, link: Link, error: Refusal | OSError) -> None:
+        if isinstance(error, Excusable) and link.is_open:
+            self.context.report(error.reason, f"from {link.label}: {error.detail}", 1)
+        else:
+            self.close(link, error if isinstance(error, Refusal) else disk_refusal(error))
+
+    def _in_turn(self, link: Link, search: Callable[[Link], None]) -> None:
+        def job() -> None:
+            try:
+                search(link)
+            except (Refusal, OSError) as error:
+                self._on_error(link, error)
+
+        self._turns.add(link, job)
 
     def _dispatch(self, link: Link, frame: Frame) -> None:
         message = frame.message
@@ -190,7 +202,15 @@ class Node:
         except RelayError as error:
             raise Refusal(Reason.MALFORMED, f"its subscription is bad: {error}") from None
         if self.sender and self._serves:
-            self.sender.subscribe(link, link.subscription, message)
+            self.sender.on_subscribe(link, message)
+            self._in_turn(link, self.sender.answer_subscription)
+
+    def _on_fetch(self, link: Link, message: messages.Fetch) -> None:
+        if self._turns.count_for(link) < 2 * limits.FETCHES:  # A site's own, and as many for its peers.
+            self._in_turn(link, partial(self.fetcher.on_fetch, message=message))
+        else:
+            self.context.report(Reason.FULL, f"a fetch for {link.label} was turned away: too many wait", 1)
+            link.send(messages.NotFound(message.request, busy=True))
 
     def _on_note(self, link: Link, message: messages.Note) -> None:
         link.notes = [*link.notes[-7:], printable(message.text)]
@@ -246,6 +266,7 @@ class Node:
         if was_open:
             self.context.log.info("unlinked from %s: %s", link.label, problem)
             del self.context.links[link.peer.site]
+            self._turns.drop(link)
             self.directory.part(link)
             self.directory.check_load()
             self.pool.lost(link)

@@ -204,12 +204,14 @@ class Receiver:
         return True
 
     def _has_room_for_stream(self, origin: Pass) -> bool:
-        """Shares are counted only while the table is filling, since streams leave it unannounced."""
+        """Streams leave the table unannounced, so shares are counted anew once many have."""
         count = len(self.context.sink.streams)
         if count < limits.STREAMS // 4:
             self._room_for_streams = None
             return True
-        self._room_for_streams = self._room_for_streams or Shares(limits.STREAMS - count, "groups")
+        room = limits.STREAMS - count
+        if not self._room_for_streams or room >= 2 * self._room_for_streams.free:
+            self._room_for_streams = Shares(room, "groups")
         with self.context.excusing():
             self._room_for_streams.take(origin.name, origin.invitations)
             return True

@@ -1,11 +1,14 @@
 """A site's feeds together: who subscribes to what, where each starts, and what is kept for them."""
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from relay import limits
 from relay.codec.bundle import Bundle
-from relay.errors import Reason
+from relay.errors import Reason, Refusal
 from relay.peer import messages
 from relay.peer.context import Context
 from relay.peer.feed import Feed
@@ -21,6 +24,8 @@ from relay.subscriptions.patterns import example
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.trust.passes import Pass
 
+WAITING_SUBSCRIPTIONS = 16  # LIMIT: of one link.
+
 
 class Sender:
     def __init__(self, context: Context, store: Store) -> None:
@@ -31,6 +36,7 @@ class Sender:
         self._context = context
         self._host = Host(context)
         self._generation = 0
+        self._unanswered: dict[Link, deque[tuple[messages.Subscribe, float]]] = {}
         self._sifter = Sifter(context.clock)
         self._audiences: dict[str, tuple[int, dict[Feed, Terms]]] = {}
 
@@ -39,6 +45,7 @@ class Sender:
 
     def remove(self, link: Link) -> None:
         self.feeds.pop(link).thinning.is_abandoned = True
+        self._unanswered.pop(link, None)
         self._generation += 1
         if hold := self.store.holds.get(self._hold_key(link)):
             hold.until = self._context.clock.wall + limits.CONSUMER_GRACE
@@ -74,6 +81,7 @@ class Sender:
             wanted = (
                 (feed, feed.link.terms(group) if feed.generation > generation else audience.get(feed))
                 for feed in self.feeds.values()
+                if feed.generation
             )
             audience = {feed: terms for feed, terms in wanted if terms}
             if len(self._audiences) * len(self.feeds) > 10 * limits.STREAMS:
@@ -81,7 +89,25 @@ class Sender:
             self._audiences[group] = self._generation, audience
         return audience
 
-    def subscribe(self, link: Link, subscription: Subscription, message: messages.Subscribe) -> None:
+    def on_subscribe(self, link: Link, message: messages.Subscribe) -> None:
+        """The link is told of nothing new until its turn comes, and then of all that it has missed."""
+        unanswered = self._unanswered.setdefault(link, deque())
+        if len(unanswered) >= WAITING_SUBSCRIPTIONS:
+            detail = f"it has over {WAITING_SUBSCRIPTIONS} subscriptions waiting to be answered"
+            raise Refusal(Reason.OVER_LIMIT, detail)
+        unanswered.append((message, self._context.clock.now))
+        self.feeds[link].generation = 0
+        self._generation += 1
+
+    def answer_subscription(self, link: Link) -> None:
+        message, asked_at = self._unanswered[link].popleft()
+        if self._unanswered[link] or not link.subscription:
+            self.feeds[link].open({}, latest=False)  # A later one has replaced it.
+        else:
+            age = message.age + (self._context.clock.now - asked_at)
+            self._subscribe(link, link.subscription, replace(message, age=age))
+
+    def _subscribe(self, link: Link, subscription: Subscription, message: messages.Subscribe) -> None:
         feed, store = self.feeds[link], self.store
         feed.generation = self._generation = self._generation + 1
         feed.outbox.rate_cap = min(filter(None, (message.rate, self._context.rate_cap(link))), default=0)
@@ -101,6 +127,9 @@ class Sender:
                 numbers |= stream.lost(began=stream.born_at >= since, grew=stream.touched >= since)
             elif numbers and position <= stream.positions[0]:
                 numbers = self._still_held(key, numbers)
+            if message.resuming and stream.missed.bounds and stream.touched >= since:
+                # A loss that no seal shows yet is believed only if each link upstream speaks of it.
+                numbers |= stream.missed.within(stream.next, ENDLESS)
             if numbers:
                 backlog[key] = numbers
                 needs_from = min(needs_from, max(position, stream.born))

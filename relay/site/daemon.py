@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, closing, nullcontext, suppress
 from random import SystemRandom
 from typing import Any
@@ -244,6 +245,7 @@ class Daemon:
                 context = Context(
                     network, shelf, settings, self._driver.clock, self._tally.report, log, SystemRandom()
                 )
+                context.stopwatch = time.thread_time
                 node = self._nodes[network_id] = self._driver.start(context)
                 assert node.sender
                 node.sender.witness = self._recorder

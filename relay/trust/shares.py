@@ -27,10 +27,13 @@ class Shares:
         self._what = what
         self._taken: Counter[bytes] = Counter()
 
+    @property
+    def free(self) -> int:
+        return self._limit - self._taken[_EVERYONE]
+
     def take(self, name: str, invitations: Sequence[bytes], size: int = 0) -> None:
         """`invitations` lead from the root to the taker."""
-        free = self._limit - self._taken[_EVERYONE]
-        if any(depth * self._taken[each] >= 4 * free for depth, each in enumerate(invitations, 1)):
+        if any(depth * self._taken[each] >= 4 * self.free for depth, each in enumerate(invitations, 1)):
             detail = f"{name} has used up its share of the room for {self._limit:,} {self._what}"
             raise Excusable(Reason.OVER_LIMIT, detail)
         for each in (_EVERYONE, *invitations):
