@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -110,7 +111,6 @@ class Archive(Annex):
                             yield record
                         else:
                             self._report(Reason.DAMAGED, f"a record in {path} is damaged and was skipped", 1)
-                            tell_writer(self._directory.parent, Suspicion(position, position + 1))
             except FileNotFoundError:
                 self._report(Reason.GAP, f"{path} expired or was deleted before it was read", 1)
             except OSError as error:
@@ -123,8 +123,21 @@ class Archive(Annex):
         query = f"""select file, position, at from entries cross join partitions on id = part
             where position >= ? and position < ? and +stream in ({wanted}) order by position limit ?"""
         while wanted and (places := self._rows(query, position, end, _PAGE_ROWS)):
-            yield from self._read(places, with_bodies)
+            unread = deque(position for _, position, _ in places)
+            for record in self._read(places, with_bodies):
+                self._pass_over(unread, record.position)
+                unread.popleft()
+                yield record
             position = places[-1][1] + 1
+            self._pass_over(unread, position)
+
+    def _pass_over(self, unread: deque[int], end: int) -> None:
+        """Leave one notice for a run of records that could not be read, unless they have just expired."""
+        lost = []
+        while unread and unread[0] < end:
+            lost.append(unread.popleft())
+        if lost and self.lists(lost[-1]):
+            tell_writer(self._directory.parent, Suspicion(lost[0], lost[-1] + 1))
 
     def is_complete(self, position: int, end: int, groups: Patterns) -> bool:
         query = "select start, stop, patterns from stretches where stop > ? and start < ?"

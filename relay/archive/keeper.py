@@ -7,8 +7,7 @@ The index is committed after the records are synced, and it alone says what the 
 | A partition longer than the index says  | It is cut back, and the rest is copied again     |
 | A partition that is empty in the index  | It is deleted: it was just begun, or was expired |
 | A partition that the index doesn't list | It is indexed                                    |
-| A partition shorter than the index says | Its lost products are asked of the peers         |
-| No file for a partition                 | It is forgotten, and reported                    |
+| A partition that is short or missing    | Its lost products are asked of the peers         |
 | A missing or damaged index              | A new one is begun, which lists no partition     |
 """
 
@@ -102,22 +101,27 @@ class Keeper:
         unlisted = {path.name for path in self._directory.glob(SEGMENT_NAMES)}
         for partition in list(self._index.partitions()):
             path = self._directory / partition.file
-            if partition.size and partition.file not in unlisted:
-                lost = counted(partition.products, "product")
-                tell_writer(self._queue.directory, f"{path} has been deleted, with {lost}")
-            if not partition.size or partition.file not in unlisted:
+            size = path.stat().st_size if partition.file in unlisted else 0
+            if not partition.size:
                 self._delete(partition)
-            elif path.stat().st_size > partition.size:
+            elif size < partition.size:
+                self._report_loss(partition, "cut short" if partition.file in unlisted else "deleted")
+            elif size > partition.size:
                 os.truncate(path, partition.size)
-            elif path.stat().st_size < partition.size:
-                tell_writer(self._queue.directory, f"{path} has been cut short")
-                tell_writer(self._queue.directory, Suspicion(partition.id, partition.stop))
             unlisted.discard(partition.file)
         if unlisted:
             log.info("indexing %s", counted(len(unlisted), "partition"))
         for name in sorted(unlisted, reverse=True):
             self._adopt(Partition(Segment(self._directory / name).start, name))
         self._check_queue_follows()
+
+    def _report_loss(self, partition: Partition, harm: str) -> None:
+        """A hole takes the place of what is lost, so that it is reported once, and expires in its turn."""
+        path = self._directory / partition.file
+        tell_writer(self._queue.directory, f"{path} has been {harm}")
+        tell_writer(self._queue.directory, Suspicion(partition.id, partition.stop))
+        path.touch(0o600)
+        os.truncate(path, partition.size)
 
     def _contents(self, partition: Partition) -> Iterator[tuple[int, Record, Entry | None]]:
         return contents(self._directory / partition.file, self._queue.ring.marker)

@@ -15,10 +15,13 @@ from relay.errors import RelayError
 from relay.files import make_directory, replacing
 from relay.local import control
 from relay.local.directory import Site
+from relay.queue import inventory
 from relay.queue.damage import tell_writer
 from relay.queue.ring import Ring
 from relay.ranges import Ranges
 from relay.reports import log
+
+_FILE = "cursors/{}.v1"
 
 
 class Place(NamedTuple):
@@ -54,15 +57,20 @@ class Bookmark:
         self._name = name
         self._sync = sync
         self._on_unsaved = on_unsaved
-        self._file = site.directory / "cursors" / f"{name}.v1" if name else None
+        self._file = site.directory / _FILE.format(name) if name else None
         self._saver: ThreadPoolExecutor | None = None
         self._saving: Future[None] | None = None
         self._client: control.Client | None = None
-        self._waking = self._has_directory = False
+        self._waking = self._has_written = False
 
     def load(self, fallback: Callable[[], Place]) -> Place | None:
-        if not self._file or not self._file.exists():
+        if not self._file:
             return None
+        if not self._file.exists():
+            for path in inventory.take_missing(self._site.directory, _FILE.format(self._name)):
+                self._report(f"{path} was deleted, so its subscription starts as a new one does")
+            return None
+        inventory.enter(self._site.directory, _FILE.format(self._name))
         try:
             *fields, missed, checksum = json.loads(self._file.read_bytes())
             if checksum == _checksum([*fields, missed]):
@@ -70,11 +78,13 @@ class Bookmark:
                 return Place(*fields)
         except (ValueError, TypeError):
             pass
-        detail = f"{self._file} was damaged, so its subscription starts earlier, and may repeat products"
-        log.warning("damaged: %s", detail)
-        tell_writer(self._site.directory, detail)
+        self._report(f"{self._file} was damaged, so its subscription starts earlier, and may repeat products")
         self._write(self._file, place := fallback())
         return place
+
+    def _report(self, damage: str) -> None:
+        log.warning("damaged: %s", damage)
+        tell_writer(self._site.directory, damage)
 
     def miss(self, start: int, end: int) -> None:
         self.missed.add(start, end)
@@ -109,12 +119,14 @@ class Bookmark:
     def _write(self, path: Path, place: Place) -> None:
         # Or a power cut could give the positions before this place to products that it has not seen.
         self._ring.sync_below(place.position + place.done)
-        if not (self._has_directory and path.parent.exists()):
+        if not (self._has_written and path.parent.exists()):
             make_directory(path.parent)
-            self._has_directory = True
         fields = [*place, list(self.missed.bounds)]
         with replacing(path) as file:
             file.write(json.dumps([*fields, _checksum(fields)]).encode())
+        if not self._has_written:
+            inventory.enter(self._site.directory, _FILE.format(self._name))
+            self._has_written = True
 
     def wakeup(self, place: Place, read: int) -> int | None:
         """A descriptor that becomes readable once the queue has grown past `read`, if the daemon runs."""

@@ -16,14 +16,14 @@ from sqlite_utils import Database, Migrations
 from xxhash import xxh32_intdigest
 
 from relay import files, limits
-from relay.errors import DamagedError, RelayError
+from relay.errors import DamagedError, Reason, RelayError
 from relay.pqact.caller import dump_header, load_header
 from relay.pqact.claims import Claims
 from relay.pqact.jobs import Job, Step
 from relay.pqact.rules import Action
 from relay.product import decode_name, encode_name
 from relay.queue.database import migrate
-from relay.reports import log
+from relay.reports import Report
 from relay.words import counted
 
 BACKLOG_FILE = "actions.db"
@@ -112,7 +112,6 @@ class Backlog:
 
     def resume(self) -> set[str]:
         """Take over what an earlier run left waiting, and return the rules that have jobs parked."""
-        self._drop_damaged()
         self._run("update jobs set state = ? where state = ?", State.PARKED, State.QUEUED)
         query = "select rule, count(*), sum(size) from jobs where state in (?, ?) group by rule"
         for rule, count, size in self._run(query, State.PARKED, State.HELD):
@@ -120,11 +119,11 @@ class Backlog:
         self.commit()
         return {rule for [rule] in self._run("select distinct rule from jobs where state = ?", State.PARKED)}
 
-    def _drop_damaged(self) -> None:
+    def drop_damaged(self, report: Report) -> None:
         self.database.create_function("checksum_of", 1, xxh32_intdigest)
         if count := self._run("delete from jobs where checksum != checksum_of(cast(job as blob))").rowcount:
             detail = f"{self._path} is damaged, which loses {counted(count, 'waiting or failed action')}"
-            log.warning("damaged: %s", detail)
+            report(Reason.DAMAGED, detail, count)
 
     def has_room(self, rule: str) -> bool:
         """Once it is full, only the rules with less than an even share may add to it."""

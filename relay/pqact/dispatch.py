@@ -18,6 +18,7 @@ class Dispatcher:
         self.lanes: dict[str, Lane] = {}
         self._shop = shop
         self._lanes_of: Counter[str] = Counter()
+        shop.backlog.drop_damaged(shop.report)
         self._parked = shop.backlog.resume()
         self.ties = Ties(shop)
 

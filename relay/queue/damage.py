@@ -1,5 +1,6 @@
 """Noticing damage. Any process tells the writer of it by leaving a file for it."""
 
+import os
 import re
 import sqlite3
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _DIRECTORY = "damaged-notices"
+_WRITING_TIME = 60.0
 
 
 class Suspicion(NamedTuple):
@@ -36,19 +38,33 @@ def set_aside(path: Path) -> None:
 def tell_writer(site_directory: Path, news: Suspicion | str) -> None:
     """A sentence is reported. A suspicion is looked into, and is all in the name, to suit a full disk."""
     name = f"at-{time.time_ns()}" if isinstance(news, str) else "-".join(str(int(each)) for each in news)
+    expect_news(site_directory)
     with suppress(OSError):
-        (site_directory / _DIRECTORY).mkdir(0o700, exist_ok=True)
         (site_directory / _DIRECTORY / name).write_text(
             news if isinstance(news, str) else "", errors="replace"
         )
 
 
+def expect_news(site_directory: Path) -> None:
+    """The writer makes the folder, since one that a reader made under sudo would be closed to it."""
+    with suppress(OSError):
+        (site_directory / _DIRECTORY).mkdir(0o700)
+
+
 def take_news(site_directory: Path) -> Iterator[Suspicion | str]:
-    with suppress(FileNotFoundError):
-        for path in sorted((site_directory / _DIRECTORY).iterdir()):
-            if found := re.fullmatch(r"(\d{1,18})-(\d{1,18})-([01])", path.name):
-                path.unlink()
-                yield Suspicion(int(found[1]), int(found[2]), found[3] == "1")
-            elif sentence := path.read_text(errors="replace"):
-                path.unlink()
-                yield sentence
+    """A notice is cleared as it is given. One that cannot be, as on a read-only disk, is left for later."""
+    with suppress(OSError), os.scandir(site_directory / _DIRECTORY) as notices:
+        for path in map(Path, notices):
+            with suppress(OSError):
+                if news := _news_in(path):
+                    path.unlink()
+                    yield news
+
+
+def _news_in(path: Path) -> Suspicion | str:
+    if found := re.fullmatch(r"(\d{1,18})-(\d{1,18})-([01])", path.name):
+        return Suspicion(int(found[1]), int(found[2]), found[3] == "1")
+    if sentence := path.read_text(errors="replace"):
+        return sentence
+    is_abandoned = abs(time.time() - path.stat().st_mtime) > _WRITING_TIME
+    return "a worker found damage, and had no room on the disk to say more" * is_abandoned

@@ -1,14 +1,16 @@
 """Bringing a SQLite file up to date, and setting it aside when it is damaged."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from sqlite_utils import Database, Migrations
 
 from relay.errors import DamagedError, RelayError
+from relay.queue import inventory
 from relay.queue.damage import set_aside, shows_damage, tell_writer
 
 
@@ -25,13 +27,19 @@ def migrate(
 
 
 @contextmanager
-def setting_aside_damage(site_directory: Path, files: str, loss: str) -> Iterator[None]:
-    """If damage to a file that matches the glob ends the block, let the next try begin with a new one."""
+def setting_aside_damage(site_directory: Path, files: str, loss: str) -> Iterator[Callable[[], None]]:
+    """If damage to a file that matches the glob ends the block, let the next try begin with a new one.
+
+    Once the block has opened the files and called what this yields, deleting one is reported too.
+    """
+    for path in inventory.take_missing(site_directory, files):
+        tell_writer(site_directory, f"{path} was deleted or emptied, so {loss}")
     try:
-        yield
+        yield partial(inventory.enter, site_directory, files)
     except Exception as error:
         paths = list(filter(_is_damaged, site_directory.glob(files))) if _began_as_damage(error) else []
         for path in paths:
+            inventory.strike_off(site_directory, path)
             set_aside(path)
             tell_writer(site_directory, f"{path} was damaged and is set aside, so {loss}")
         if paths:

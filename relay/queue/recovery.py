@@ -6,6 +6,7 @@ Only the ring is written as products arrive. All else is a checkpoint, plus the 
 |------------------------------------|---------------------------------------------------------------|
 | Whole records after the checkpoint | They are applied again                                        |
 | A torn record, never synced        | The queue ends before it: nothing after it was acknowledged   |
+| Old records under unsynced writes  | They leave the queue, as they were about to                   |
 | A damaged record that was synced   | It is skipped and reported                                    |
 | A ring cut short, or its first page| It is mended, and all of its records are checked              |
 | A ring that is missing, or is noise| It is set aside, and an empty one continues at the same place |
@@ -14,7 +15,7 @@ Only the ring is written as products arrive. All else is a checkpoint, plus the 
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -164,3 +165,24 @@ def unapplied_records(ring: Ring, checkpoint: Checkpoint, report: Report) -> Ite
         else:
             ring.restart_at(position, ring.tail)
             return
+
+
+def drop_spoiled_records(ring: Ring, spool_below: Callable[[int], None]) -> None:
+    """Writes that a power cut took back may have reached the disk in part, on top of the oldest records.
+
+    Any of those that was needed is in the spool. One that is not there is damaged, as spooling it finds.
+    """
+    stride = min(ring.capacity // 16, 8 * limits.MIB)
+    position = tail = ring.tail
+    reach = ring.tail_after(stride)
+    while position < min(reach, ring.head):
+        if record := ring.read(position):
+            position = record.end
+        else:
+            following = ring.seek(position + 1)
+            position = tail = following.position if following else ring.head
+            reach = tail + stride
+    if tail > ring.tail:
+        with suppress(OSError):  # On a full disk, the site must still start.
+            spool_below(tail)
+            ring.restart_at(ring.head, tail)

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from relay import limits
 from relay.errors import Reason
 from relay.queue.annex import Held
-from relay.queue.damage import Suspicion, take_news
+from relay.queue.damage import Suspicion, expect_news, take_news
 from relay.queue.entries import Entry
 from relay.queue.index import Index
 from relay.queue.log import Log
@@ -31,6 +31,7 @@ class Repairs:
         self._state, self._index, self._log, self._report = state, index, log, report
         self._positions = {label: position for position, label in self.lost.items()}
         self._suspects: dict[Held, bool] = {}
+        expect_news(log.directory)
 
     def position_replaced_by(self, entry: Entry) -> int | None:
         if entry.late and not entry.cached:
@@ -74,6 +75,8 @@ class Repairs:
                 self._report(Reason.DAMAGED, news, 1)
             else:
                 self._suspect(news)
+            if time.monotonic() > deadline:
+                break
         try:
             while self._suspects and time.monotonic() < deadline:
                 held, is_certain = self._suspects.popitem()

@@ -100,9 +100,11 @@ class Queue:
         current.begin_epoch(self.ring.head, now)
         if self.ring.tail == self.ring.head < (end := self.log.archive.end):
             self.ring.restart_at(end, tail=end)
-        current.clean, current.marker = False, self.ring.marker
+        was_clean, current.clean, current.marker = current.clean, False, self.ring.marker
         self.ring.publish_counts(self.ids.history.count, current.ordinal)
         self.repairs.advance(now, seconds=limits.WRITER_WAIT)
+        if not was_clean:
+            recovery.drop_spoiled_records(self.ring, self._spool_below)
         self.checkpoint()
 
     def _rebuild_history(self) -> None:
@@ -229,9 +231,8 @@ class Queue:
     def needs_reopening(self) -> bool:
         """Whether a file has been harmed under it, in a way that opening puts right."""
         parts = self.state, self.ids.history, self.names.history
-        return not self.ring.is_deleted and (
-            self.ring.is_misshapen or not all(part.is_whole for part in parts)
-        )
+        is_in_place = not self.ring.is_deleted and self.ring.path.exists()
+        return is_in_place and (self.ring.is_misshapen or not all(part.is_whole for part in parts))
 
     def _report_unsaved(self, error: OSError) -> None:
         self.report(Reason.DISK, f"cannot save the queue's state: {error.strerror or error}", 1)

@@ -18,7 +18,7 @@ from relay.subscriptions.parsing import parse_subscription
 
 _OWN_NAMES = (
     "relay.toml* *.key *.pem passes* control *.lock *.db *.db-* queue queue.* ballast history-* damaged-* "
-    "spool cursors replay-* *.v[0-9] .relay-* watch watch.* watch-*"
+    "spool cursors inventory replay-* *.v[0-9] .relay-* watch watch.* watch-*"
 )
 
 
@@ -37,9 +37,10 @@ def engine_of(worker: Worker) -> Iterator[Engine]:
     site, loss = worker.site, "the actions that were waiting or had failed are lost"
     own = partial(own_files, site)
     with (
-        setting_aside_damage(site.directory, f"{worker.name}/{BACKLOG_FILE}", loss),
+        setting_aside_damage(site.directory, f"{worker.name}/{BACKLOG_FILE}", loss) as note_opened,
         Engine(setup_of(worker), site.directory / worker.name, own=own, tally=worker.tally) as engine,
     ):
+        note_opened()
         yield engine
 
 

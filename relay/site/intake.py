@@ -168,7 +168,7 @@ class Submissions:
         except OSError as error:
             self._report(Reason.DISK, f"refused an insert: {error.strerror or error}", 1)
             self._failure = control.Failed(
-                f"The site's disk cannot take more: {error.strerror or error}. Free some space."
+                f"The site's disk cannot take more: {error.strerror or error}. Make room, or check it."
             )
         return self._failure
 

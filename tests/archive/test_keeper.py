@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from relay.errors import Reason, RelayError
 from relay.site.config import parse_config
 from relay.subscriptions.patterns import parse_patterns
 from tests.pqact.acting import add_migration
-from tests.queue.harness import content, flip
+from tests.queue.harness import content, flip, missed
 
 
 def sql(desk, statement):
@@ -158,3 +159,29 @@ def test_a_clock_that_is_set_forward_expires_nothing_early(desk, clock, monkeypa
     clock.now += 2 * limits.HOUR
     desk.keep(max_age=limits.HOUR)
     assert len([*desk.products()]) == kept - 3
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_lost_partition_is_asked_for_again_and_reported_once(desk, clock, harm):
+    fill_hours(desk, clock, 2)
+    desk.turn_the_queue()
+    harm(desk.partitions()[0])
+    desk.keep()
+    desk.bench.tidy()
+    assert missed(desk.bench) == 3 and Reason.DAMAGED in desk.bench.reasons
+    desk.bench.reports.clear()
+    desk.keep()
+    desk.bench.tidy()
+    assert not desk.bench.reports
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_reader_leaves_one_notice_for_a_lost_partition(desk, clock, harm):
+    names = fill_hours(desk, clock, 2)
+    desk.turn_the_queue()
+    harm(desk.partitions()[0])
+    assert desk.names() == names[3:]
+    notices = desk.bench.directory / "damaged-notices"
+    assert len([*notices.iterdir()]) == 1
+    desk.bench.queue.repairs.advance(clock.now, seconds=60)
+    assert missed(desk.bench) == 3 and not any(notices.iterdir())

@@ -21,11 +21,11 @@ KINDS = {
     "history": ("history-*", "truncate delete"),
     "state": ("state.db", "zero_first_sector truncate delete"),
     "spool": ("spool/lagging/*", EVERY_HARM),
-    "partitions": ("archive/*.v1", ""),
+    "partitions": ("archive/*.v1", "truncate delete"),
     "index": ("archive/index.db", ""),
-    "backlog": ("actions/actions.db", ""),
-    "articles": ("nntp/[ns]*.db", ""),
-    "cursors": ("cursors/worker.*", ""),
+    "backlog": ("actions/actions.db", "delete"),
+    "articles": ("nntp/[ns]*.db", "delete"),
+    "cursors": ("cursors/worker.*", "delete"),
     "trail": ("trail.v1/*/*", ""),
     "statistics": ("statistics.v1", ""),
 }
@@ -78,12 +78,7 @@ def test_damage_is_reported_and_made_good(sandbox, seed, kind, when, record_prop
         if when == "stopped" and name in always_reported:
             pair.wait_for_report("damaged", log_start)
         pair.wait_for_rules(pair.publish(pair.hub, "wx.passing", SIZES))
-        if (kind, name) == ("partitions", "delete"):
-            pair.wait_for_report(
-                "damaged", log_start
-            )  # That is how an operator makes room, so they stay gone.
-        else:
-            pair.wait_to_read(kept)
+        pair.wait_to_read(kept)
         wait_until(lambda: all(each["pid"] for each in victim.status()["workers"].values()), "the workers")
         reports = re.findall("damaged: ", victim.log_file.read_text()[log_start:])
         record_property(name, f"{len(reports)} reports")

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -73,6 +74,33 @@ def on_a_failing_disk(disk, elsewhere, seed):
 def test_a_full_or_read_only_disk(tmp_path, seed):
     (tmp_path / "disk").mkdir()
     run_on_small_disk("tests.promises.test_shortages", tmp_path / "disk", "450m", tmp_path, seed)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_disk_that_turns_read_only_under_the_daemon(sandbox, seed, tmp_path, monkeypatch):
+    library, switch = tmp_path / "read_only.so", tmp_path / "switch"
+    source = Path(__file__).with_name("read_only.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    pair = Pair.with_services(sandbox, seed, nntp={"listen": sandbox.free_address()})
+    victim = pair.victim
+    victim.stop()
+    with monkeypatch.context() as environment:
+        environment.setenv("LD_PRELOAD", str(library))
+        environment.setenv("READ_ONLY", f"{victim.directory}/")
+        environment.setenv("READ_ONLY_SWITCH", str(switch))
+        victim.start()
+    check_heals(pair, earlier := publish_while_it_lasts(pair, 1))
+
+    held = pair.read()
+    switch.touch()
+    with pytest.raises(RelayError, match="Read-only"):
+        pair.publish(victim, "wx.kept", SIZES)
+    names = publish_while_it_lasts(pair, 7)
+    pair.wait_for_report("disk")
+    assert pair.read() == held
+    switch.unlink()
+    check_heals(pair, earlier | names)
+    assert victim.process.poll() is None and "damaged" not in victim.log_file.read_text()
 
 
 def test_running_out_of_descriptors(sandbox, seed):

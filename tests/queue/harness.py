@@ -18,6 +18,7 @@ from relay.queue.log import Log
 from relay.queue.records import Kind
 from relay.queue.ringfile import PAGE
 from relay.queue.shelf import Shelf
+from relay.queue.streams import count_products
 from relay.queue.writer import Queue
 from relay.subscriptions.patterns import parse_patterns
 from relay.trust.keys import Key
@@ -72,6 +73,10 @@ def flip(path, offset, bits=0x10):
 
 def offset_of(position):
     return PAGE + position % CAPACITY
+
+
+def missed(bench):
+    return count_products(bench.shelf.stream((HERE.own.site, GROUP)).missed)
 
 
 def products_in(log):

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from contextlib import closing
 from random import Random
 
@@ -7,18 +8,14 @@ import pytest
 
 from relay import limits
 from relay.errors import Reason
+from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.ring import Ring
 from relay.queue.ringfile import PAGE, create_ring
-from relay.queue.streams import count_products
-from tests.queue.harness import CAPACITY, GROUP, HERE, content, flip, offset_of
+from tests.queue.harness import CAPACITY, content, flip, missed, offset_of
 
 
 def fail(*_):
     raise OSError(errno.EIO, os.strerror(errno.EIO))
-
-
-def missed(bench):
-    return count_products(bench.shelf.stream((HERE.own.site, GROUP)).missed)
 
 
 def test_a_damaged_product_is_missed_and_can_be_inserted_again(open_bench):
@@ -105,3 +102,58 @@ def test_an_idle_reader_does_not_keep_the_disk_of_the_file_before_a_resize(bench
         while bench.queue.resizer.move or os.fstat(old.fileno()).st_size > PAGE:
             bench.queue.maintain()
         assert idle.read(0)
+
+
+def test_old_records_that_a_power_cut_spoils_are_not_damage(open_bench, bench):
+    names = bench.fill(60)
+    bench.queue.checkpoint()
+    cut, oldest = bench.crashed(), bench.ring.seek(0)
+    flip(cut / "queue", offset_of(oldest.end + 20_000))  # A page of a write that was never synced.
+    after = open_bench(cut)
+    left = after.offered()
+    after.tidy()
+    assert left == names[-len(left) :] and len(left) > 30
+    assert not after.reports and not missed(after)
+
+
+def test_damage_to_an_old_record_that_is_waited_for_still_counts_after_a_crash(open_bench, bench):
+    bench.consumer()
+    bench.fill(60)
+    bench.queue.checkpoint()
+    cut = bench.crashed()
+    shutil.rmtree(cut / "spool")
+    flip(cut / "queue", offset_of(bench.ring.seek(0).position + 20_000))
+    after = open_bench(cut)
+    after.tidy()
+    assert missed(after) == 1
+
+
+def test_a_notice_that_cannot_be_read_holds_nothing_up(open_bench):
+    bench = open_bench()
+    (bench.directory / "damaged-notices" / "at-1").mkdir(parents=True)
+    tell_writer(bench.directory, "news")
+    bench.tidy()
+    bench.close()
+    assert bench.reports == [(Reason.DAMAGED, "news", 1)] and not open_bench().reports
+
+
+def test_a_notice_that_a_full_disk_left_empty_is_reported_and_cleared(bench):
+    tell_writer(bench.directory, "")
+    [notice] = (bench.directory / "damaged-notices").iterdir()
+    os.utime(notice, (0, 0))
+    bench.tidy()
+    assert bench.reasons == {Reason.DAMAGED} and not notice.exists()
+
+
+def test_a_heap_of_notices_is_taken_a_little_at_a_time(bench):
+    for position in range(50):
+        tell_writer(bench.directory, Suspicion(position, position + 1))
+    bench.queue.repairs.advance(0, seconds=0)
+    assert len([*(bench.directory / "damaged-notices").iterdir()]) >= 49
+
+
+def test_a_site_that_is_moved_while_in_use_is_not_opened_again_where_it_was(bench):
+    bench.directory.rename(moved := bench.directory.with_name("moved"))
+    needs_reopening = bench.queue.needs_reopening
+    moved.rename(bench.directory)
+    assert not needs_reopening

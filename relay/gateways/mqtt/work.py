@@ -27,8 +27,13 @@ class _Runner:
         file, loss = f"mqtt/{broker.name}.db", "its pending downloads and its session at the broker are lost"
         while not self.stopping.is_set():
             try:
-                with setting_aside_damage(worker.site.directory, file, loss), ExitStack() as stack:
-                    Bridge(worker, broker, self.standing, stack).run(self.stopping.is_set)
+                with (
+                    setting_aside_damage(worker.site.directory, file, loss) as note_opened,
+                    ExitStack() as stack,
+                ):
+                    bridge = Bridge(worker, broker, self.standing, stack)
+                    note_opened()
+                    bridge.run(self.stopping.is_set)
             except (RelayError, OSError) as error:
                 self.standing.fall("down", str(error))
             self.stopping.wait(limits.MQTT_RETRY)

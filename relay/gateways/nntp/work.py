@@ -3,6 +3,7 @@
 import re
 import socket
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -31,9 +32,10 @@ _TICK = 0.25
 
 
 def work(worker: Worker) -> None:
+    loss = "the articles that it listed are lost"
     try:
-        with setting_aside_damage(worker.site.directory, "nntp/*.db", "the articles that it listed are lost"):
-            trio.run(_run, worker)
+        with setting_aside_damage(worker.site.directory, "nntp/*.db", loss) as note_opened:
+            trio.run(_run, worker, note_opened)
     except* (RelayError, OSError, sqlite3.DatabaseError) as errors:
         error = innermost(errors)
         if isinstance(error, sqlite3.DatabaseError):
@@ -42,11 +44,12 @@ def work(worker: Worker) -> None:
         raise error from None
 
 
-async def _run(worker: Worker) -> None:
+async def _run(worker: Worker, note_opened: Callable[[], None]) -> None:
     path = database_path(worker.site, "staging")
     staging, history = Staging(path, worker.tally.report), History(path)
     exports = Exports(worker, history.path_of)
     with closing(Numbers(worker.site, exports, worker.tally.report)) as numbers:
+        note_opened()
         importer = Importer(worker.site, staging, worker.tally.report)
         listener = Listener(_setup(worker), importer, history, Library(numbers, exports), worker.tally.report)
         async with trio.open_nursery() as nursery:
