@@ -201,6 +201,9 @@ class Assembler:
             elif any(not holder.is_stalled for holder in assembly.holders):
                 self._take_back(source, assembly)
                 self._ask(assembly.columns.group)
+                # Chunks cannot be called off. If the link is only thin, it speaks before many come twice.
+                if self._clock.now < source.link.heard_at + 4 * limits.STALL:
+                    return
 
     def _relieve(self, source: Source, assembly: Assembly, waited: float) -> None:
         # A link that is working through its chunks, however slowly, gains nothing from being relieved.

@@ -13,6 +13,7 @@ from relay.queue.entries import StreamKey
 from relay.queue.store import Mark
 
 _RATE_MEMORY = 5 * limits.MINUTE
+_FRAME_BYTES = 32 * limits.KIB
 
 
 class Source:
@@ -61,10 +62,17 @@ class Source:
     def check_for_stall(self) -> bool:
         """Say whether it has just been found to owe data and be silent."""
         quiet = self._clock.now - max(self.link.heard_at, self._busy_since[0])
-        stalls = quiet > limits.STALL + 2 * self.link.round_trip and self.link.heard_at >= self._stalled_at
+        patience = limits.STALL + 2 * self.link.round_trip + self._frame_time()
+        stalls = quiet > patience and self.link.heard_at >= self._stalled_at
         if stalls:
             self._stalled_at = self._clock.now
         return stalls
+
+    def _frame_time(self) -> float:
+        """On a thin link even a short frame takes long, and nothing is heard until it is whole."""
+        since, received = self._busy_since
+        frames = (self.link.data_received - received) / _FRAME_BYTES
+        return min((self.link.data_at - since) / frames, limits.HEARTBEAT) if frames >= 0.5 else 0.0
 
     @property
     def is_stalled(self) -> bool:

@@ -15,6 +15,17 @@ def test_a_group_that_waits_long_for_its_turn_on_a_thin_link_is_not_given_up(mes
     assert not leaf.refusals
 
 
+def test_two_sources_that_share_a_thin_link_do_not_send_everything_many_times(mesh):
+    origin = mesh.site("origin")
+    mesh.site("other", peers=["origin"], ms=20)
+    for number in range(10):
+        origin.publish(f"wx.{number}", [("a", bytes(600_000))])
+    mesh.run(3)
+    leaf = mesh.site("leaf", peers=["origin", "other"], mbits=1)
+    assert mesh.run_until(lambda: len(mesh.names(leaf)) == 10, 300, 5)
+    assert mesh.body_bytes(receiver="leaf") < 2 * 10 * 600_000
+
+
 def miss_three(mesh, leaf, origin, *holders):
     mesh.stream(origin, "other", 1, every=5)
     leaf.crash()

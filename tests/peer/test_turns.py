@@ -93,3 +93,14 @@ def test_of_subscriptions_that_wait_together_the_last_holds(mesh, hub):
         reader.tell(lambda node, settings=settings: node.reconfigure(settings))
     after = mesh.stream(hub, "wx", 20, every=0.1)
     assert mesh.names(reader) == before + after and not reader.refusals
+
+
+def test_after_a_restart_nothing_is_pushed_ahead_of_a_backlog_that_waits_its_turn(mesh, hub):
+    before = mesh.stream(hub, "wx", 3, prefix="before")
+    hub.crash()
+    hub.start()
+    hub.node.context.stopwatch = Stopwatch()
+    readers = [mesh.site(f"reader{each}", peers=["hub"], is_reader=True) for each in range(5)]
+    mesh.run(0.1)
+    after = mesh.stream(hub, "wx", 15, every=0.1)
+    assert all(mesh.names(each) == before + after for each in readers)
