@@ -1,5 +1,6 @@
 """A TLS connection on a non-blocking socket, which spares the copies that `trio.SSLStream` makes."""
 
+import select
 import socket
 from collections.abc import Sequence
 from time import perf_counter
@@ -34,7 +35,9 @@ class Connection:
         (self.tls.set_connect_state if dialled else self.tls.set_accept_state)()
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._drained = False
-        self._turn_ends = 0.0
+        self._turn_ends = self._writing_ends = 0.0
+        self._room = select.poll()
+        self._room.register(plain, select.POLLOUT)
 
     async def handshake(self) -> None:
         while True:
@@ -106,7 +109,10 @@ class Connection:
         self.sent += len(data)
 
     async def wait_for_room(self) -> None:
-        await wait_writable(self._socket)
+        """With one batch a turn, a busy site would take products in faster than it passes them on."""
+        if perf_counter() > self._writing_ends or not self._room.poll(0):
+            await wait_writable(self._socket)
+            self._writing_ends = perf_counter() + 2 * _TURN
 
     def close(self) -> None:
         self._socket.close()

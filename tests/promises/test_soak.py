@@ -8,7 +8,7 @@ import re
 import signal
 import time
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import cycle
 from pathlib import Path
 from random import Random
@@ -16,6 +16,7 @@ from statistics import median
 
 import pytest
 
+from benchmarks.page_cache import pin
 from relay.demo.workload import PRODUCTS_PER_SECOND, idd_mix
 from tests.promises.crashing.network import Network, disk_used
 from tests.promises.crashing.programs import Api
@@ -37,9 +38,11 @@ GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool":
 
 @pytest.mark.long
 def test_soak(sandbox, seed, record_property):
-    with closing(Network(sandbox, **GROUPS, **SETTINGS, is_triangle=False)) as network:
+    with closing(Network(sandbox, **GROUPS, **SETTINGS, is_triangle=False)) as network, ExitStack() as stack:
         publisher, gauges = Api(sandbox, "api", network.origin), Gauges(network)
         network.start(publisher, with_bodies=[network.edge])
+        for site in network.sites:
+            pin(site.directory / "queue", until=stack)
         ledger, started = network.ledger, time.monotonic()
         chaos, arrivals = Chaos(network, publisher, Random(seed)), idd_mix(Random(seed), SPEED)
         arrival = next(arrivals)
