@@ -14,7 +14,7 @@ test: .venv/installed
 
 torture: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[torture]'
-	$(BIN)/pytest tests/promises --torture --timeout 7200 -rs $(if $(ONLY),-k '$(ONLY)') $(if $(SEED),--seed $(SEED))
+	$(BIN)/pytest --torture --timeout 7200 -rs $(if $(ONLY),-k '$(ONLY)') $(if $(SEED),--seed $(SEED))
 
 lint: .venv/installed
 	$(BIN)/ruff check

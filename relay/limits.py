@@ -116,6 +116,9 @@ UNDELIVERED_BYTES = 8 * MIB
 FETCHES = 256  # For peers, and as many again for the site's own programs.
 FETCH_WAIT = 30.0
 BLIND_FETCH_HOPS = 3
+SEARCH_SHARE = 0.5  # Of a site's time, for answering subscriptions and fetches.
+SEARCH_BURST = 0.1  # How long a stretch of unused time counts towards that.
+WAITING_SUBSCRIPTIONS = 16  # Of one link.
 
 # Membership
 MEMBERS = 10_000

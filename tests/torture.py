@@ -1,8 +1,11 @@
 """Lets one test be quick and seeded in `make test`, and long and random in `make torture`."""
 
 import secrets
+from functools import partial
 
 import pytest
+
+LONG = partial(pytest.param, marks=pytest.mark.long)
 
 
 def pytest_addoption(parser):

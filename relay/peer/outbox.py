@@ -57,6 +57,7 @@ class Outbox:
         self._channels = [_Channel() for _ in Priority]
         self._batch = _FIRST_BATCH
         self._sample = clock.now, 0
+        self._is_busy = False
         self._capped_until = clock.now
         self._cap_alarm = Alarm(clock, lambda: link.wake())
 
@@ -111,8 +112,10 @@ class Outbox:
         """Follow the pace at which the driver takes data while there is always more."""
         now, sent = self._clock.now, self._link.data_sent
         since, sent_then = self._sample
+        was_busy, self._is_busy = self._is_busy, busy
         if busy:
             self._link.wake()
+        if busy and was_busy:  # Time spent idle says nothing of the link.
             if now - since < _SAMPLE_SECONDS and sent - sent_then < 4 * _LARGEST_BATCH:
                 return
             fitting = int((sent - sent_then) / max(now - since, 1e-6) * _BATCH_SECONDS)

@@ -24,8 +24,6 @@ from relay.subscriptions.patterns import example
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.trust.passes import Pass
 
-WAITING_SUBSCRIPTIONS = 16  # LIMIT: of one link.
-
 
 class Sender:
     def __init__(self, context: Context, store: Store) -> None:
@@ -92,8 +90,8 @@ class Sender:
     def on_subscribe(self, link: Link, message: messages.Subscribe) -> None:
         """The link is told of nothing new until its turn comes, and then of all that it has missed."""
         unanswered = self._unanswered.setdefault(link, deque())
-        if len(unanswered) >= WAITING_SUBSCRIPTIONS:
-            detail = f"it has over {WAITING_SUBSCRIPTIONS} subscriptions waiting to be answered"
+        if len(unanswered) >= limits.WAITING_SUBSCRIPTIONS:
+            detail = f"it has over {limits.WAITING_SUBSCRIPTIONS} subscriptions waiting to be answered"
             raise Refusal(Reason.OVER_LIMIT, detail)
         unanswered.append((message, self._context.clock.now))
         self.feeds[link].generation = 0

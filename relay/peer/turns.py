@@ -4,12 +4,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
+from relay import limits
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
-
-SEARCH_SHARE = 0.5  # LIMIT: of the time, for answering subscriptions and fetches.
-SEARCH_BURST = 0.1  # LIMIT: how long a stretch of unused time counts towards that.
 
 Job: TypeAlias = Callable[[], None]
 
@@ -21,7 +19,7 @@ class Turns:
         self._context = context
         self._clock = context.clock
         self._waiting: dict[bytes, dict[Link, deque[Job]]] = {}
-        self._free_at = self._clock.now - SEARCH_BURST
+        self._free_at = self._clock.now - limits.SEARCH_BURST
         self._alarm = Alarm(self._clock, self._work)
 
     def count_for(self, link: Link) -> int:
@@ -38,11 +36,11 @@ class Turns:
 
     def _work(self) -> None:
         now, stopwatch = self._clock.now, self._context.stopwatch
-        self._free_at = max(self._free_at, now - SEARCH_BURST)
+        self._free_at = max(self._free_at, now - limits.SEARCH_BURST)
         while self._waiting and self._free_at <= now:
             started = stopwatch()
             self._next()()
-            self._free_at += (stopwatch() - started) / SEARCH_SHARE
+            self._free_at += (stopwatch() - started) / limits.SEARCH_SHARE
         if self._waiting:
             self._alarm.set(self._free_at - now)
 

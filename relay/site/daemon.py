@@ -109,7 +109,9 @@ class Daemon:
 
     async def run(self, control_socket: socket.socket) -> None:
         credentials = self._intake.credentials
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        with trio.open_signal_receiver(
+            signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1
+        ) as signals:
             async with trio.open_nursery() as nursery:
                 self._driver = Driver(nursery, self._timekeeper)
                 self._workers = Workers(self._site, self._intake.queue, nursery)
@@ -145,6 +147,7 @@ class Daemon:
                 log.info("%s is running %s, in %s", credentials.own.name, where, self._site.directory)
                 async for received in signals:
                     if received != signal.SIGHUP:
+                        self.is_restarting &= received == signal.SIGUSR1
                         break
                     try:
                         self._reload()
@@ -185,7 +188,7 @@ class Daemon:
                 "files in %s have been damaged or deleted, so relayd starts again", self._site.directory
             )
             self.is_restarting = True
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGUSR1)
 
     def _on_clock_step(self, step: float) -> None:
         log.warning(

@@ -7,8 +7,6 @@ import pytest
 from relay import limits
 from relay.errors import Reason
 from relay.peer.messages import Fetch, NotFound, Subscribe
-from relay.peer.sender import WAITING_SUBSCRIPTIONS
-from relay.peer.turns import SEARCH_SHARE
 from relay.queue.entries import Query
 from relay.subscriptions.parsing import parse_subscription
 from sims.site import describe
@@ -59,7 +57,7 @@ def test_a_flood_takes_only_a_share_of_the_time_and_others_are_served(mesh, hub,
     reader.tell(lambda node: node.fetcher.fetch(Query(describe("wx", "old", b"")[0]), found.append))
     mesh.run(0.5)
     assert mesh.names(reader, "other") == ["new"] and found[0].held
-    assert hub.node.context.stopwatch.spent <= 2 * SEARCH_SHARE
+    assert hub.node.context.stopwatch.spent <= 2 * limits.SEARCH_SHARE
 
 
 def test_fetches_past_the_ceiling_are_told_to_try_again(mesh, hub):
@@ -73,7 +71,7 @@ def test_fetches_past_the_ceiling_are_told_to_try_again(mesh, hub):
 def test_subscriptions_past_the_ceiling_end_the_link(mesh, hub):
     flooder = mesh.site("flooder", peers=["hub"], is_reader=True)
     mesh.run(1)
-    say(flooder, *[Subscribe("*", None, 0.0, 0)] * 2 * WAITING_SUBSCRIPTIONS)
+    say(flooder, *[Subscribe("*", None, 0.0, 0)] * 32)
     mesh.run(0.1)
     assert "subscriptions waiting" in hub.reports[0][1]
 

@@ -48,6 +48,7 @@ ELSEWHERE = {
     "RULE_SET_MEMORY": "promises/test_ceilings.py -k a_rule_file",
     "STATISTICS_GROUPS": "insight/test_statistics.py -k memory_is_bounded",
     "TRAIL_SEGMENT_BYTES": "insight/test_trail.py -k it_is_bounded",
+    "WAITING_SUBSCRIPTIONS": "peer/test_turns.py -k subscriptions_past_the_ceiling_end_the_link",
     "WEB_METRIC_FEEDS": "web/test_metrics.py -k series_is_bounded",
     "WEB_METRIC_PEERS": "web/test_metrics.py -k series_is_bounded",
 }

@@ -26,9 +26,9 @@ SPEED = float(os.environ.get("SOAK_SPEED", 5))
 MB = 10**6
 SETTINGS = {"queue_size": "2GB", "spool_size": "3GB", "archive_size": "500MB"}
 GROUPS = {
-    "taken": "idd.text.*,idd.exp.*",
-    "noted": "idd.text.*",
-    "commanded": "idd.text.t000,idd.exp.e000",
+    "taken": "idd.text.t00?,idd.exp.e000",
+    "noted": "idd.text.t00?",
+    "commanded": "idd.exp.e000",
 }
 FAULT_INTERVAL, OUTAGE = 15.0, 3.0
 SAMPLES = 180

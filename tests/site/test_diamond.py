@@ -19,6 +19,7 @@ from tests.cli.harness import (
     wait_for_count,
     wait_for_link,
 )
+from tests.torture import LONG
 
 
 def diamond(sandbox, queue_size):
@@ -87,7 +88,7 @@ def test_every_product_reaches_every_site_and_a_reader_once(sandbox, kinds):
     assert link["bytes_received"] < wanted_bytes + (all_bytes - wanted_bytes) / 4
 
 
-@pytest.mark.parametrize("victim", ["source", "east", "campus", "inserter", "reader"])
+@pytest.mark.parametrize("victim", ["east", *map(LONG, ["source", "campus", "inserter", "reader"])])
 def test_a_kill_mid_stream_loses_and_repeats_nothing(sandbox, tmp_path, victim):
     sites, invitation = diamond(sandbox, "80MB")
     contents = make_files(tmp_path / "first", mixed_sizes(300))

@@ -10,6 +10,7 @@ import trio
 from relay import Publisher, RelayError, fetch, fetch_async, limits, subscribe
 from relay.demo.sandbox import Sandbox, wait_until
 from tests.cli.harness import chain, files_in, insert, invite, relay, rows
+from tests.torture import LONG
 
 SIZES = [0, 1_000, 1_500_000]
 
@@ -45,8 +46,9 @@ def test_by_id(sites, group, size, tmp_path):
     assert len(rows("ls", group, site=leaf)) == 1
 
 
-@pytest.mark.parametrize("size", SIZES[1:])
-@pytest.mark.parametrize("as_reader", [False, True])
+@pytest.mark.parametrize(
+    ("size", "as_reader"), [(SIZES[1], False), (SIZES[2], True), LONG(SIZES[1], True), LONG(SIZES[2], False)]
+)
 def test_by_group_name_and_time(sites, group, size, as_reader):
     root, leaf, now = sites[0], sites[-1], time.time()
     old, new = Random(1).randbytes(size), Random(2).randbytes(size)

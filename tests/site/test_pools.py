@@ -116,7 +116,8 @@ def start_haproxy(stack, directory, front, servers):
     spawn(stack, program("haproxy"), "-db", "-f", directory / "haproxy.cfg")
 
 
-def test_200_readers_behind_haproxy_lose_and_repeat_nothing(sandbox):
+def test_readers_behind_haproxy_lose_and_repeat_nothing(sandbox, effort):
+    count = effort(24, 200)
     program("haproxy")
     front = sandbox.free_address()
     a, b = make_pool(sandbox, address=front)
@@ -128,27 +129,29 @@ def test_200_readers_behind_haproxy_lose_and_repeat_nothing(sandbox):
     wait_until(lambda: all(web_page(web, "/healthz")[0] == 200 for web in webs.values()), "health")
     with ExitStack() as stack:
         start_haproxy(stack, sandbox.directory, front, webs)
-        command = sys.executable, "-P", Path(__file__).with_name("many_readers.py"), invitation, "50"
-        readers = [spawn(stack, *command, stdout=subprocess.PIPE) for _ in range(4)]
+        command = (
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("many_readers.py"),
+            invitation,
+            str(count // 2),
+        )
+        readers = [spawn(stack, *command, stdout=subprocess.PIPE) for _ in range(2)]
 
         def served(*sites):
             return sum(own_row(site)["downstreams"] for site in sites)
 
-        wait_until(lambda: served(a, b) == 200, "200 readers", timeout=90, interval=0.25)
-        assert served(a) > 50 < served(b)
+        wait_until(lambda: served(a, b) == count, "the readers", timeout=90, interval=0.25)
+        assert served(a) > count // 4 < served(b)
         with publishing(b, "p", every=0.3) as names:
             wait_for_more(names, 2)
             a.stop(signal.SIGKILL)
-            killed = time.monotonic()
-            wait_until(lambda: served(b) == 200, "the readers to move", timeout=60, interval=0.25)
-            print(
-                f"All 200 readers were at the other member {time.monotonic() - killed:.2f} s after the kill."
-            )
+            wait_until(lambda: served(b) == count, "the readers to move", timeout=60, interval=0.25)
             wait_for_more(names, 2)
         assert 'relay_pool_members{state="up"} 1.0' in web_page(webs[b], "/metrics")[1]
         relay("insert", "-g", "wx.text", "-n", "end", "-", site=b)
         got = [each for process in readers for each in json.loads(process.communicate(timeout=60)[0])]
-    assert got == [names] * 200
+    assert got == [names] * count
 
 
 def take_over(standby, what, fail):

@@ -120,9 +120,10 @@ def test_what_left_its_queue_during_an_outage_is_a_gap(sandbox, inside, new_ldm)
     source.queue.insert(1, b"before")
     source.start()
     sandbox.start()
-    wait_until(gateway.held, "the first product")
+    path = gateway.site.directory / MARKS_FILE
+    wait_until(lambda: any(mark.signature for mark in load_marks(path).values()), "the first product")
     gateway.site.stop()
-    marks = load_marks(path := gateway.site.directory / MARKS_FILE)
+    marks = load_marks(path)
     save_marks(path, {key: mark._replace(idle_at=time.time() - 3600) for key, mark in marks.items()})
     for sequence in range(2, 600):
         source.queue.insert(sequence, bytes(100_000))
