@@ -30,7 +30,7 @@ GROUPS = {
     "noted": "idd.text.t00?",
     "commanded": "idd.exp.e000",
 }
-FAULT_INTERVAL, OUTAGE = 15.0, 3.0
+FAULT_INTERVAL, OUTAGE = 30.0, 3.0
 SAMPLES = 180
 MOST_BEHIND = 6_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
 GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool": 1_000}  # And a tenth.

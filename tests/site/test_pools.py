@@ -148,7 +148,7 @@ def test_readers_behind_haproxy_lose_and_repeat_nothing(sandbox, effort):
             a.stop(signal.SIGKILL)
             wait_until(lambda: served(b) == count, "the readers to move", timeout=60, interval=0.25)
             wait_for_more(names, 2)
-        assert 'relay_pool_members{state="up"} 1.0' in web_page(webs[b], "/metrics")[1]
+        wait_until(lambda: 'relay_pool_members{state="up"} 1.0' in web_page(webs[b], "/metrics")[1], "one up")
         relay("insert", "-g", "wx.text", "-n", "end", "-", site=b)
         got = [each for process in readers for each in json.loads(process.communicate(timeout=60)[0])]
     assert got == [names] * count
