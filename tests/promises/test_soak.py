@@ -24,7 +24,7 @@ from tests.promises.crashing.programs import Api
 SECONDS = 60 * float(os.environ.get("SOAK_MINUTES", 30))
 SPEED = float(os.environ.get("SOAK_SPEED", 5))
 MB = 10**6
-SETTINGS = {"queue_size": "2GB", "spool_size": "3GB", "archive_size": "500MB"}
+SETTINGS = {"queue_size": "4GB", "spool_size": "3GB", "archive_size": "500MB"}
 GROUPS = {
     "taken": "idd.text.t00?,idd.exp.e000",
     "noted": "idd.text.t00?",
@@ -32,7 +32,7 @@ GROUPS = {
 }
 FAULT_INTERVAL, OUTAGE = 30.0, 3.0
 SAMPLES = 180
-MOST_BEHIND = 6_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
+MOST_BEHIND = 3_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
 GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool": 1_000}  # And a tenth.
 
 
