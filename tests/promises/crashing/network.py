@@ -36,8 +36,10 @@ class Network:
         self.ledger = Ledger()
         self._sandbox, self._groups = sandbox, {"taken": taken, "noted": noted, "commanded": commanded}
         self._witnesses, self._appended = [], []
-        self.sites = [sandbox.site(name, **settings) for name in ("origin", "relay", "edge")]
-        self.origin, self.relay, self.edge = self.sites
+        # Nothing slows an origin for its peers, so on shared cores it would starve them.
+        self.origin = sandbox.site("origin", prefix=("nice",), **settings)
+        self.relay, self.edge = (sandbox.site(name, **settings) for name in ("relay", "edge"))
+        self.sites = [self.origin, self.relay, self.edge]
         self.relay.join(self.origin.invite("relay", may_invite=True), peers=[self.origin])
         self.edge.join(self.origin.invite("edge"), peers=[self.relay, *[self.origin] * is_triangle])
         self.edge.configure(
