@@ -190,9 +190,9 @@ def explain(error: BaseException) -> str:
             return "the connection was closed"
         case SSL.Error():
             causes = ", ".join(cause[-1] for cause in error.args[0])
-            return (
-                "the connection was closed" if "eof" in causes else f"TLS failed ({causes}); check the port"
-            )
+            if causes and "eof" not in causes:
+                return f"TLS failed ({causes}); check the port"
+            return "the connection was closed"
         case OSError():
             return os.strerror(error.errno).lower() if error.errno else str(error.strerror or error)
     return str(error)

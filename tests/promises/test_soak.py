@@ -26,6 +26,8 @@ SPEED = float(os.environ.get("SOAK_SPEED", 5))
 MB = 10**6
 SETTINGS = {"queue_size": "4GB", "spool_size": "3GB", "archive_size": "500MB"}
 GROUPS = {
+    # Two cores cannot carry all of it three times and also catch up after faults.
+    "edge": "idd.nexrad?.*,idd.text.*,idd.exp.*",
     "taken": "idd.text.t00?,idd.exp.e000",
     "noted": "idd.text.t00?",
     "commanded": "idd.exp.e000",

@@ -29,19 +29,19 @@ groups={commanded}\t^.+\tPIPE\t-close sh -c "cat >piped/.$$; mv piped/.$$ piped/
 
 class Network:
     """Readers, the archive and files of their own get the groups `taken`. Those `noted` are also appended
-    to one file and given to a function, and for those `commanded` two commands are run.
+    to one file and given to a function, and for those `commanded` two commands are run. The last site wants `edge`.
     """
 
-    def __init__(self, sandbox, *, taken, noted, commanded, archive_size, is_triangle, **settings):
+    def __init__(self, sandbox, *, taken, noted, commanded, archive_size, is_triangle, edge="*", **settings):
         self.ledger = Ledger()
         self._sandbox, self._groups = sandbox, {"taken": taken, "noted": noted, "commanded": commanded}
-        self._witnesses, self._appended = [], []
+        self._witnesses, self._appended, self._edge = [], [], edge
         # Nothing slows an origin for its peers, so on shared cores it would starve them.
         self.origin = sandbox.site("origin", prefix=("nice",), **settings)
         self.relay, self.edge = (sandbox.site(name, **settings) for name in ("relay", "edge"))
         self.sites = [self.origin, self.relay, self.edge]
         self.relay.join(self.origin.invite("relay", may_invite=True), peers=[self.origin])
-        self.edge.join(self.origin.invite("edge"), peers=[self.relay, *[self.origin] * is_triangle])
+        self.edge.join(self.origin.invite("edge"), edge, peers=[self.relay, *[self.origin] * is_triangle])
         self.edge.configure(
             actions={"pqact": [self._rules("the edge's rules", self.edge.directory / "data")]},
             archive={"groups": taken, "max_size": archive_size},
@@ -81,7 +81,9 @@ class Network:
         self._sandbox.start()
         wait_until(lambda: self.relay.linked() >= {"origin", "edge"}, "the sites to link")
         for site in self.sites:
-            account = self.ledger.account(f"the {site.name}'s queue")
+            account = self.ledger.account(
+                f"the {site.name}'s queue", self._edge if site is self.edge else "*"
+            )
             self._witnesses.append(witnesses.queue(account, site, with_bodies=site in with_bodies))
         for program in self.saver, self.actor, *inserters:
             program.start()
