@@ -16,7 +16,7 @@ from relay.versions import refuse_newer_files
 
 def claim_directory(directory: Path) -> BinaryIO:
     """Make the directory in which a reader keeps its place, and lock it until the file is closed."""
-    directory.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(0o700, parents=True, exist_ok=True)
     refuse_newer_files(directory)
     if not (lock := lock_file(directory / "lock")):
         raise RelayError(f"Another reader is using {directory}. Stop it, or give this one its own directory.")

@@ -46,7 +46,7 @@ class Engine:
         tally: Tally | None = None,
     ) -> None:
         """It keeps its files in `state`. Neither names nor expiry can reach those, or its owner's `own`."""
-        state.mkdir(parents=True, exist_ok=True)
+        state.mkdir(0o700, parents=True, exist_ok=True)
         if not (claim := lock_file(state / "actions.lock")):
             raise RelayError(f"Another process is running the rules from {state}. Stop it first.")
         self._claim = claim

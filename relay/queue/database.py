@@ -19,8 +19,10 @@ def migrate(
 ) -> None:
     """A file with more migrations than these is refused, untouched."""
     known = len(migrations.pending(Database(memory=True, execute_plugins=False)))
-    if len(migrations.applied(database)) > known:
+    if (applied := len(migrations.applied(database))) > known:
         raise RelayError(f"{path} was written by a newer relay. Upgrade this one.")
+    if not applied:
+        path.chmod(0o600)  # A directory that the user made may be open to others.
     database.enable_wal()
     database.execute(f"pragma synchronous = {synchronous}")
     migrations.apply(database)

@@ -43,7 +43,7 @@ def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
         create_ring(site.directory / RING_FILE, parsed.queue_bytes)
         save_keys(site, [key])
         credentials.save(site)
-        with replacing(site.config_file) as file:
+        with replacing(site.config_file, mode=0o600) as file:  # It may come to hold passwords.
             file.write(tomlkit.dumps(document).encode())
 
 
