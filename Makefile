@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TORTURE = $(BIN)/pytest --torture --timeout 7200 -q -rs $(if $(SEED),--seed $(SEED))
 
 # Tests and benchmarks start thousands of processes, none of which should compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,7 +15,8 @@ test: .venv/installed
 
 torture: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[torture]'
-	$(BIN)/pytest --torture --timeout 7200 -rs $(if $(ONLY),-k '$(ONLY)') $(if $(SEED),--seed $(SEED))
+	$(TORTURE) $(if $(ONLY),-k '$(ONLY)',-n 3 -k 'not test_soak')
+	$(if $(ONLY),,$(TORTURE) tests/promises/test_soak.py)
 
 lint: .venv/installed
 	$(BIN)/ruff check

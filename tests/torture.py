@@ -17,6 +17,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --torture")
     if config.option.seed is None:
         config.option.seed = secrets.randbelow(10**6) if config.option.torture else 1
+    if hasattr(config, "workerinput"):
+        config.option.seed = config.workerinput["seed"]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["seed"] = node.config.option.seed
 
 
 def pytest_collection_modifyitems(config, items):

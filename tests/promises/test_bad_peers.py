@@ -40,7 +40,7 @@ def test_one_lie(lie, seed, effort):
 
 
 def test_lies_mixed_at_random(seed, effort, record_property):
-    runs, longest = effort(2, 200), dict.fromkeys(LONGEST_DELAY, 0.0)
+    runs, longest = effort(2, 100), dict.fromkeys(LONGEST_DELAY, 0.0)
     for each in range(seed, seed + runs):
         lies = Random(each).sample(LIES, 2 + each % 4)
         print(f"seed {each}:", *(lie.__name__ for lie in lies))

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -14,7 +15,7 @@ from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import covers, parse_patterns
 from tests.peer.conftest import Mesh
 from tests.pqact.acting import finish, made, running
-from tests.promises.limits.gauges import cpu_seconds, work_and_memory
+from tests.promises.limits.gauges import cpu_seconds, lines_run, with_peak_memory
 from tests.promises.limits.small_site import new_site, publish, stored, watcher_of
 
 LINEAR = 15
@@ -216,12 +217,12 @@ def test_ten_times_the_size(job, effort, tmp_path, record_property):
             shutil.rmtree(tmp_path)
             tmp_path.mkdir()
 
-    size = effort(job.quick, job.usual)
+    # Counting lines is exact, and too slow for the usual sizes. Processor time needs room for noise.
+    size, gauge, allowed = effort((job.quick, lines_run, LINEAR), (job.usual, cpu_seconds, 2 * LINEAR))
     at(1, cpu_seconds)  # Imports and tables that are made once belong to neither size.
-    (work, memory), (more_work, more_memory) = at(size, work_and_memory), at(10 * size, work_and_memory)
+    measure = partial(with_peak_memory, gauge)
+    (work, memory), (more_work, more_memory) = at(size, measure), at(10 * size, measure)
     record_property("size", f"{size:,} to {10 * size:,}")
-    record_property("lines run", f"x{more_work / work:.1f}")
+    record_property("work", f"x{more_work / work:.1f}")
     record_property("peak MB", f"{memory / 1e6:.1f} to {more_memory / 1e6:.1f}")
-    if effort(False, True):
-        record_property("CPU s", f"{at(size, cpu_seconds):.2f} to {at(10 * size, cpu_seconds):.2f}")
-    assert more_work < LINEAR * work and more_memory < job.memory * memory
+    assert more_work < allowed * work and more_memory < job.memory * memory

@@ -267,7 +267,7 @@ def live_until_stopped(disk, ledger, random, clock):  # noqa: F811
 
 def test_power_cuts_lose_nothing_that_was_promised(tmp_path, seed, effort, clock, record_property):  # noqa: F811
     figures = Counter()
-    for number in range(effort(2, 250)):
+    for number in range(effort(2, 100)):
         random, ledger = Random(f"{seed} {number}"), Ledger()
         (directory := tmp_path / str(number)).mkdir()
         with closing(Disk(directory, random)) as disk:

@@ -29,7 +29,8 @@ groups={commanded}\t^.+\tPIPE\t-close sh -c "cat >piped/.$$; mv piped/.$$ piped/
 
 class Network:
     """Readers, the archive and files of their own get the groups `taken`. Those `noted` are also appended
-    to one file and given to a function, and for those `commanded` two commands are run. The last site wants `edge`.
+    to one file and given to a function, and for those `commanded` two commands are run.
+    The last site wants `edge`.
     """
 
     def __init__(self, sandbox, *, taken, noted, commanded, archive_size, is_triangle, edge="*", **settings):

@@ -16,8 +16,17 @@ from relay.limits import MIB
 PRODUCT = os.path.dirname(relay.__file__)
 
 
-def work_and_memory(job):
-    """How many lines of relay's own code a job runs in this thread, and the most bytes that Python holds."""
+def with_peak_memory(gauge, job):
+    """A gauge's reading, and the most bytes that Python holds meanwhile."""
+    tracemalloc.start()
+    try:
+        return gauge(job), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def lines_run(job):
+    """Of relay's own code, in this thread."""
     lines = 0
 
     def count(frame, event, argument):
@@ -25,14 +34,12 @@ def work_and_memory(job):
         lines += 1
         return count
 
-    tracemalloc.start()
     sys.settrace(lambda frame, *_: count if frame.f_code.co_filename.startswith(PRODUCT) else None)
     try:
         job()
-        return lines, tracemalloc.get_traced_memory()[1]
+        return lines
     finally:
         sys.settrace(None)
-        tracemalloc.stop()
 
 
 def cpu_seconds(job):
