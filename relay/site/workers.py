@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import trio
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.errors import Reason
 from relay.local.directory import Site
 from relay.local.worker import CURSOR_PREFIX, Orders
@@ -105,21 +106,19 @@ class _Supervisor:
         self._reordered.set()
 
     async def run(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = Backoff(_FIRST_PAUSE, limits.WORKER_PAUSE)
         with self.scope:
             while True:
-                started, self._pausing = trio.current_time(), trio.CancelScope()
+                self._pausing = trio.CancelScope()
                 try:
                     ending = format_ending(await self._run_once())
                 except OSError as error:
                     ending = f"could not be started: {error.strerror}"
-                if trio.current_time() > started + limits.WORKER_PAUSE:
-                    pause = _FIRST_PAUSE
+                pause = backoff.next_pause()
                 self._problem = self._problem or f"It {ending}."
                 log.error("%s %s, and starts again in %s", self._name, ending, format_duration(pause))
                 with self._pausing:
                     await trio.sleep(pause)
-                pause = min(2 * pause, limits.WORKER_PAUSE)
                 self._restarts += 1
 
     async def _run_once(self) -> int:

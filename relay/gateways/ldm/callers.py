@@ -13,7 +13,7 @@ from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.access import Access
 from relay.gateways.ldm.connection import Connection, describe
-from relay.gateways.ldm.context import Context, Standing
+from relay.gateways.ldm.context import Context, LdmStanding
 from relay.gateways.ldm.downstream import Downstream
 from relay.gateways.ldm.intake import Intake
 from relay.gateways.ldm.messages import Info
@@ -100,7 +100,7 @@ class Caller(threading.Thread, Sink):
     ) -> None:
         super().__init__(name=address, daemon=True)
         self.address = address
-        self.standing = Standing(address, format_address(address, port), "caller")
+        self.standing = LdmStanding(address, format_address(address, port), "caller")
         self.standing.use(connection)
         self._context = context
         self._connection = connection

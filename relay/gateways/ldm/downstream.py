@@ -8,7 +8,7 @@ from contextlib import closing
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.connection import Connection
-from relay.gateways.ldm.context import Context, Standing
+from relay.gateways.ldm.context import Context, LdmStanding
 from relay.gateways.ldm.headers import clues_to, has_any, info_of
 from relay.gateways.ldm.messages import Info
 from relay.gateways.ldm.sending import Manner, Sender
@@ -27,7 +27,7 @@ _HEADER_BYTES = 200
 
 
 class Downstream:
-    def __init__(self, context: Context, connection: Connection, order: Order, standing: Standing) -> None:
+    def __init__(self, context: Context, connection: Connection, order: Order, standing: LdmStanding) -> None:
         self._context = context
         self._connection = connection
         self._order = order

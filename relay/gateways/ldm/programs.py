@@ -17,6 +17,7 @@ from pathlib import Path
 import trio
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.gateways.ldm.conf import Exec
 from relay.gateways.ldm.conf_execs import NEED_QUEUE
 from relay.gateways.ldm.setup import Setup, environment, tools_folder
@@ -70,20 +71,17 @@ class _Program:
         self._environment = os.environ | environment
 
     async def run(self) -> None:
-        pause = limits.LDM_PROGRAM_FIRST_PAUSE
+        backoff = Backoff(limits.LDM_PROGRAM_FIRST_PAUSE, limits.LDM_PROGRAM_PAUSE)
         with self.scope:
             while True:
-                started = trio.current_time()
                 try:
                     ending = format_ending(await self._run_guarded())
                 except OSError as error:
                     ending = f"could not be started in {self._home}: {error.strerror}"
-                if trio.current_time() > started + limits.LDM_PROGRAM_PAUSE:
-                    pause = limits.LDM_PROGRAM_FIRST_PAUSE
+                pause = backoff.next_pause()
                 self.problem = printable(f"{shlex.join(self._words)} {ending}.")
                 log.error("%s It starts again in %s", self.problem, format_duration(pause))
                 await trio.sleep(pause)
-                pause = min(2 * pause, limits.LDM_PROGRAM_PAUSE)
 
     async def _run_guarded(self) -> int:
         """Returns only if the program fails."""

@@ -10,7 +10,7 @@ from relay.errors import Refusal, RelayError
 from relay.gateways.ldm.client import delivering
 from relay.gateways.ldm.conf_execs import Rtstats
 from relay.gateways.ldm.connection import describe
-from relay.gateways.ldm.context import Context, Standing
+from relay.gateways.ldm.context import Context, LdmStanding
 from relay.gateways.ldm.headers import info_of
 from relay.gateways.ldm.messages import ProductClass, Spec
 from relay.gateways.ldm.statistics import Statistics
@@ -26,7 +26,7 @@ _READ_INTERVAL = 1.0
 class Reporter(threading.Thread):
     def __init__(self, context: Context, entry: Rtstats) -> None:
         super().__init__(name="rtstats", daemon=True)
-        self.standing = Standing(entry.host, format_address(entry.host, entry.port), "rtstats")
+        self.standing = LdmStanding(entry.host, format_address(entry.host, entry.port), "rtstats")
         self._context = context
         self._entry = entry
         self._since = time.time()

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.connection import Connection, describe
-from relay.gateways.ldm.context import Standing
+from relay.gateways.ldm.context import LdmStanding
 from relay.gateways.ldm.marks import Mark
 from relay.gateways.ldm.messages import Info, ProductClass, Selection, Spec
 from relay.gateways.ldm.receiving import Body, Receiver, Requester, Sink
@@ -78,7 +78,7 @@ class Upstream(threading.Thread):
         self.latency = latency
         self.report = report
         self.primary = not family.members
-        self.standing = Standing(source.host, format_address(source.host, source.port), self._role())
+        self.standing = LdmStanding(source.host, format_address(source.host, source.port), self._role())
         self.was_granted = False
         self._stopping = threading.Event()
         family.members = [*family.members, self]

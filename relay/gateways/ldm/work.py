@@ -163,7 +163,7 @@ class Gateway:
         standings = [each.standing for each in self._upstreams.values()]
         standings += [each.standing for each in self._callers.present() if each.standing.state == "up"]
         standings += [each.standing for each in self._reporters.values() if each.standing.state != "dialling"]
-        return [each.snapshot() for each in standings]
+        return [each.row() for each in standings]
 
     async def _keep_saving(self) -> None:
         while True:

@@ -17,7 +17,7 @@ from relay.gateways.mqtt.outflow import Outflow
 from relay.gateways.mqtt.setup import Broker
 from relay.gateways.mqtt.sparkplug.host import NAMESPACE, Host
 from relay.gateways.mqtt.sparkplug.plant import Plant
-from relay.gateways.mqtt.standing import Standing
+from relay.gateways.mqtt.standing import BridgeStanding
 from relay.gateways.mqtt.state import State
 from relay.gateways.mqtt.wis2 import notifications
 from relay.gateways.mqtt.wis2.downloads import Downloads
@@ -29,7 +29,7 @@ _LAST_ACKNOWLEDGEMENTS = 0.5  # Time for a broker to read them, or it would repe
 
 
 class Bridge:
-    def __init__(self, worker: Worker, broker: Broker, standing: Standing, stack: ExitStack) -> None:
+    def __init__(self, worker: Worker, broker: Broker, standing: BridgeStanding, stack: ExitStack) -> None:
         """What it opens is closed by `stack`."""
         self._broker = broker
         self._standing = standing

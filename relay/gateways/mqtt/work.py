@@ -9,7 +9,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
-from relay.gateways.mqtt.standing import Standing
+from relay.gateways.mqtt.standing import BridgeStanding
 from relay.local.worker import Worker
 from relay.queue.database import setting_aside_damage
 
@@ -18,7 +18,7 @@ _STATUS_INTERVAL = 0.1
 
 class _Runner:
     def __init__(self, worker: Worker, broker: setup.Broker, threads: ThreadPoolExecutor) -> None:
-        self.standing = Standing(broker, worker.tally.report)
+        self.standing = BridgeStanding(broker, worker.tally.report)
         self.stopping = threading.Event()
         self.ended: Future[None] = threads.submit(self._run, worker, broker)
 
@@ -59,7 +59,7 @@ def _show(worker: Worker, runners: Collection[_Runner]) -> None:
         if runner.ended.done():
             runner.ended.result()
     problems = [problem for runner in runners for problem in runner.standing.problems]
-    worker.publish({"peers": [runner.standing.peer for runner in runners], "problems": problems})
+    worker.publish({"peers": [runner.standing.row() for runner in runners], "problems": problems})
 
 
 def _stop(runners: Collection[_Runner]) -> None:

@@ -8,13 +8,15 @@ import trio
 from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.nntp.backlog import Backlog
+from relay.gateways.nntp.causes import cause_of
 from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.outgoing import Draft
 from relay.gateways.nntp.revoking import Notice
 from relay.gateways.nntp.setup import Peer
-from relay.gateways.nntp.standing import Standing, cause_of
+from relay.local.standing import Standing
 from relay.reports import log
 from relay.subscriptions.patterns import Patterns
+from relay.words import format_address
 
 _FIRST_REDIAL = 0.1
 _TICK = 0.25
@@ -23,7 +25,7 @@ _TICK = 0.25
 class Feeder:
     def __init__(self, backlog: Backlog) -> None:
         self.backlog = backlog
-        self.standing = Standing("downstream", "dialling")
+        self.standing = Standing(backlog.peer.name, format_address(*backlog.peer.address), "downstream")
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
         self._pause = _FIRST_REDIAL

@@ -19,11 +19,12 @@ from relay.gateways.nntp.reading import Reading
 from relay.gateways.nntp.session import GREETING, Arrival, Session, Step
 from relay.gateways.nntp.setup import Origin, Peer, Setup
 from relay.gateways.nntp.staging import History
-from relay.gateways.nntp.standing import Standing
 from relay.gateways.nntp.wire import reply
 from relay.local.ports import is_own_user, plain_address
+from relay.local.standing import Standing
 from relay.peer.lobby import Lobby
 from relay.reports import Report
+from relay.words import format_address
 
 Address: TypeAlias = IPv4Address | IPv6Address
 
@@ -43,7 +44,7 @@ class Listener:
         self.report = report
         self.connections: set[_Connection] = set()
         self.newsreaders = Lobby(limits.NNTP_READERS)
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[tuple[str, str], Standing] = {}
         self._resolved: dict[str, list[Origin]] = {}
         self._turn = trio.StrictFIFOLock()
         self._staged = trio.Event()
@@ -73,7 +74,11 @@ class Listener:
             self.report(Reason.STRANGER, f"cannot look up the peer {host}: {error}", 1)
 
     def standing(self, peer: Peer) -> Standing:
-        return self._standings.setdefault(peer.name, Standing("upstream", "down", "it has not connected"))
+        key = peer.name, format_address(*peer.address)
+        if key not in self._standings:
+            self._standings[key] = Standing(*key, "upstream")
+            self._standings[key].become("down", "it has not connected")
+        return self._standings[key]
 
     async def serve(self, stream: trio.SocketStream) -> None:
         with suppress(trio.BrokenResourceError, OSError):

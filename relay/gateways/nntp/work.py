@@ -12,6 +12,7 @@ import trio
 from relay import limits
 from relay.errors import RelayError
 from relay.gateways.nntp.backlog import Backlog
+from relay.gateways.nntp.causes import cause_of, innermost
 from relay.gateways.nntp.database import database_path
 from relay.gateways.nntp.exports import Exports
 from relay.gateways.nntp.feeder import Feeder
@@ -21,7 +22,6 @@ from relay.gateways.nntp.listener import Listener
 from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
-from relay.gateways.nntp.standing import cause_of, innermost
 from relay.local.ports import adopted, listen_on
 from relay.local.worker import Worker
 from relay.queue.database import setting_aside_damage
@@ -142,8 +142,8 @@ class _Gateway:
         listener, rows = self._listener, []
         for feeder in self._feeders.values():
             feeder.standing.lag = feeder.backlog.lag
-            rows.append(feeder.standing.row(feeder.backlog.peer))
-        rows += [listener.standing(peer).row(peer) for peer in listener.setup.peers if peer.feeds_us]
+            rows.append(feeder.standing.row())
+        rows += [listener.standing(peer).row() for peer in listener.setup.peers if peer.feeds_us]
         return {
             "listen": self._bound and format_address(*self._bound),
             "peers": rows,

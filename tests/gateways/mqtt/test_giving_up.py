@@ -16,7 +16,7 @@ from relay.errors import Reason
 from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
 from relay.gateways.mqtt.inflow import Arrival, Inflow
-from relay.gateways.mqtt.standing import Standing
+from relay.gateways.mqtt.standing import BridgeStanding
 from relay.local.inlet import Inlet
 from tests.gateways.mqtt.brokers import NUMBERS, bridge, products, publish, worker
 from tests.gateways.mqtt.web import notification, serving
@@ -36,7 +36,7 @@ def run_bridge(hub, monkeypatch):
 
     def start(**table):
         [broker] = setup.parse({"brokers": [table | {"name": f"b{next(NUMBERS)}"}]}, hub.directory)
-        standing = Standing(broker, lambda *report: reports.append(report[:2]))
+        standing = BridgeStanding(broker, lambda *report: reports.append(report[:2]))
         ends.callback(threads.submit(run, broker, standing).result)
         wait_until(lambda: standing.is_up, "the bridge")
         return reports
