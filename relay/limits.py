@@ -210,6 +210,7 @@ COMMAND_TIME = 1 * HOUR  # So is a command or a function that takes this long ov
 PIPE_BYTES = 1 * MIB
 PIPE_PRODUCTS = 4_096
 RETRY_PAUSES = (0.1, 1.0, 4.0, 15.0)
+JOURNAL_GRACE = 1 * MINUTE  # After catching up, what was filed before a crash may still come again.
 ACTION_STOP_WAIT = 0.3
 BACKLOG_BYTES = 10_000 * MIB
 FAILURES = 100_000

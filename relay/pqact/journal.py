@@ -5,11 +5,15 @@ cuts off the appends of an unfinished batch, and names the products of the finis
 synced, so after a reboot it only serves to cut off a torn write, and products may be repeated.
 """
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from relay import limits
 
 _APPEND, _DONE = b"A", b"D"
 _ROW = "#"
@@ -27,6 +31,7 @@ class Journal:
             self._recover(path)
         self._paths: deque[Path] = deque()
         self._unsettled = False
+        self._forget_at = math.inf
         self._begin()
 
     def _recover(self, path: Path) -> None:
@@ -78,7 +83,12 @@ class Journal:
             self._paths.popleft().unlink()
 
     def caught_up(self) -> None:
-        """Nothing from before the crash is still to come."""
+        """A reader may have caught up with a relay that is itself behind, so this does not forget at once."""
+        self._forget_at = min(self._forget_at, time.monotonic() + limits.JOURNAL_GRACE)
+        if time.monotonic() >= self._forget_at:
+            self._forget()
+
+    def _forget(self) -> None:
         self.filed.clear()
         while self._inherited:
             self._inherited.pop().unlink()
@@ -87,6 +97,8 @@ class Journal:
         self._file.close()
         for path in self._paths if cursor_saved else ():
             path.unlink()
+        if cursor_saved and self._forget_at < math.inf:
+            self._forget()
 
 
 def _undo(line: bytes, *, even_if_whole: bool) -> None:

@@ -159,6 +159,18 @@ def test_recovery_cuts_off_an_unfinished_batch(tmp_path, cut):
         file.write_bytes(b"donehalf")
 
 
+def test_what_was_filed_before_a_crash_is_known_after_catching_up_with_a_relay_that_lags(tmp_path):
+    product = made("once", b"1")
+    with pytest.raises(KeyboardInterrupt), running(tmp_path, "ANY\t^once\tFILE\tall\n") as engine:
+        finish(engine, product)
+        raise KeyboardInterrupt
+    with running(tmp_path) as engine:
+        engine.caught_up()
+        finish(engine, product)
+    assert content(tmp_path / "data/all") == b"1"
+    assert not list((tmp_path / "state").glob("journal.*"))
+
+
 @pytest.mark.parametrize("options", ["", "-close"])
 def test_a_clean_stop_does_not_cut_the_product_that_a_decoder_has_begun(tmp_path, options):
     rule = f'ANY\t.\tPIPE\t{options} sh -c "head -c 1 >>out; {GATE}; cat >>out"'
