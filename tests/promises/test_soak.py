@@ -34,7 +34,7 @@ GROUPS = {
 }
 FAULT_INTERVAL, OUTAGE = 30.0, 3.0
 SAMPLES = 180
-MOST_BEHIND = 3_000  # Products. Offers wait beyond this, so a slow machine shows in the rate, not as a gap.
+MOST_BEHIND = 500 * MB  # Offers wait beyond this, so a slow machine shows in the rate, not as a full spool.
 GROWTH = {"MB of memory": 8, "descriptors": 4, "MB of disk": 100, "MB of spool": 1_000}  # And a tenth.
 
 
@@ -49,8 +49,8 @@ def test_soak(sandbox, seed, record_property):
         chaos, arrivals = Chaos(network, publisher, Random(seed)), idd_mix(Random(seed), SPEED)
         arrival = next(arrivals)
         while (now := time.monotonic() - started) < SECONDS:
-            room = MOST_BEHIND - max(account.behind for account in ledger.accounts)
-            while arrival.time < now and (room := room - 1) > 0:
+            room = MOST_BEHIND - max(each.bytes_due - each.bytes_had for each in ledger.accounts)
+            while arrival.time < now and (room := room - arrival.size) > 0:
                 publisher.offer(ledger.offer(arrival.group, arrival.size))
                 arrival = next(arrivals)
             chaos.advance(now)

@@ -27,6 +27,7 @@ class Ledger:
             self._takers[group] = [each for each in self.accounts if group in each.groups]
         for account in self._takers[group]:
             account.due += 1
+            account.bytes_due += filling
         return label
 
     def account(self, holder, patterns="*", *, may_repeat=False, is_ordered=True):
@@ -40,7 +41,7 @@ class Ledger:
 class Account:
     def __init__(self, ledger, holder, groups, may_repeat, is_ordered):
         self.holder = holder
-        self.due = self.count = self.repeats = 0
+        self.due = self.count = self.repeats = self.bytes_due = self.bytes_had = 0
         self._ledger, self.groups = ledger, groups
         self._may_repeat, self._is_ordered = may_repeat, is_ordered
         self._seen = defaultdict(Ranges)
@@ -60,6 +61,7 @@ class Account:
             self._overtaken.append(label)
         seen.add(label.number, label.number + 1)
         self.count += 1
+        self.bytes_had += label.filling
 
     @property
     def behind(self):
