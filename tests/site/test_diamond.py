@@ -45,7 +45,7 @@ def mixed_sizes(count):
     return [random.choice([0, 200, 200, 3_000, 3_000, 20_000, 60_000, 300_000]) for _ in range(count)]
 
 
-@pytest.fixture(params=["sample", "generated"])
+@pytest.fixture(params=[LONG("sample"), "generated"])
 def kinds(request, tmp_path):
     """A directory for each kind of product."""
     if request.param == "sample":
@@ -131,6 +131,7 @@ def test_a_burst_of_five_times_the_queue_loses_nothing(sandbox, tmp_path):
         assert (site.count(), site.status()["gaps"]) == (len(contents), [])
 
 
+@pytest.mark.long
 def test_a_frozen_upstream_loses_nothing(sandbox, tmp_path):
     sites, invitation = diamond(sandbox, "40MB")
     source, east, west, campus = sites

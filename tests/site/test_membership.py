@@ -48,6 +48,7 @@ def test_a_first_session_by_commands_alone(sandbox, tmp_path):
     assert json.loads(relay("status", "--json", *first, ok=False).stdout)["running"] is False
 
 
+@pytest.mark.long
 def test_ten_sites_organise_themselves_and_outlive_their_inviter(sandbox):
     root, *members = [sandbox.site(f"site{number}", discover=True, queue_size="2MB") for number in range(10)]
     for member in members:

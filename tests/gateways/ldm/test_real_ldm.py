@@ -114,6 +114,7 @@ def test_samples_cross_two_relays_unchanged_while_each_host_restarts(shared, san
     assert downstream["bytes_sent"] < last_part + 200 * len(samples[5::6])
 
 
+@pytest.mark.long
 def test_what_left_its_queue_during_an_outage_is_a_gap(sandbox, inside, new_ldm):
     source = new_ldm("ALLOW ANY ^127", port=3881)
     gateway = Gateway(sandbox, "gateway", source.request_line(), prefix=inside)
