@@ -142,6 +142,7 @@ def test_ipv6(sandbox):
         assert [row["name"] for row in rows("read", invite(root, "reader"), "--once")] == ["six"]
 
 
+@pytest.mark.long
 def test_notes_about_a_subscription_reach_the_user(sandbox):
     root, middle, leaf = chain(sandbox, "root", "middle", "leaf", wants=["wx.text.*", "wx.*"])
     wait_until(lambda: leaf.status()["peers"][0]["notes"], "a note")

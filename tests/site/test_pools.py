@@ -230,6 +230,7 @@ def has_heard_of_one(site):
         return database.execute("select 1 from finished").fetchone()
 
 
+@pytest.mark.long
 def test_jobs_that_wait_for_a_slow_command_are_not_finished(sandbox):
     slow = "ANY\t^(slow.*)$\tEXEC\t-wait\tsh ../slow.sh \\1\nANY\t^(relay.*)$\tFILE\t../\\1\n"
     a, b = make_pool(sandbox, RULES + slow)

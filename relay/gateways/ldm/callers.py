@@ -70,9 +70,9 @@ class Callers:
         number = next(self._numbers)
         names = self._lookups[address] = self._lookups.get(address) or _look_up(address)
         caller = Caller(self._context, Connection(stream), address, port, names, number, self._is_feeding)
-        self._callers[number] = caller
         self._newcomers.enter(caller.stop, address)
-        caller.start()
+        caller.start()  # First, or `present` could take it for one that has ended.
+        self._callers[number] = caller
 
     def present(self) -> list["Caller"]:
         for number, each in list(self._callers.items()):
