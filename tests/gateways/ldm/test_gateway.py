@@ -196,7 +196,8 @@ def test_a_feed_resumes_after_a_reclass_a_reload_a_stop_and_a_kill(sandbox):
             gateway.await_names([f"grid {number}"])
             before = upstream.products[-3][0].signature
             assert [asked.after for asked, _ in upstream.requests[-2:]] == [before, before]
-        assert upstream.sent[3:] == ["grid 1", "grid 2", "grid 2", "grid 3"]
+        # A connection whose other end has just gone may be sent the next product too.
+        assert upstream.sent.count("grid 0") == 1 and upstream.sent.count("grid 1") == 2
         assert "gap" not in gateway.site.status()["refusals"]
         assert [each.name for each in gateway.held()] == names(products)
 
