@@ -191,18 +191,14 @@ def test_a_feed_resumes_after_a_reclass_a_reload_a_stop_and_a_kill(sandbox):
             last = products[number - 1][0].signature
             wait_until(lambda last=last: saved_signatures(gateway) == [last], "the mark")
             gateway.site.stop(how)
+            gateway.site.end_workers()
+            wait_until(lambda: not upstream.is_connected, "the upstream to notice")
             upstream.products.append(products[number])
             gateway.site.start()
             gateway.await_names([f"grid {number}"])
-            # A killed daemon's worker may live long enough to bring the product, and to save its mark.
-            wait_until(
-                lambda number=number: len(upstream.requests) == 2 * number, "a request and its reclass"
-            )
-            asked, again = (each.after for each, _ in upstream.requests[-2:])
-            assert asked == again and asked in (upstream.products[-3][0].signature, last)
-            assert how == signal.SIGKILL or asked != last
-        # A connection whose other end has just gone may be sent the next product too.
-        assert upstream.sent.count("grid 0") == 1 and upstream.sent.count("grid 1") == 2
+            before = upstream.products[-3][0].signature
+            assert [asked.after for asked, _ in upstream.requests[-2:]] == [before, before]
+        assert upstream.sent[3:] == ["grid 1", "grid 2", "grid 2", "grid 3"]
         assert "gap" not in gateway.site.status()["refusals"]
         assert [each.name for each in gateway.held()] == names(products)
 

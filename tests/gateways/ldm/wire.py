@@ -116,6 +116,10 @@ class Upstream:
         self.address = f"{LOOPBACK}:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def is_connected(self):
+        return any(connection.socket.fileno() >= 0 for connection in self._connections)
+
     def hang_up(self):
         for connection in self._connections:
             connection.interrupt()
