@@ -8,12 +8,17 @@ class Backoff:
 
     def __init__(self, first: float, longest: float) -> None:
         self._first, self._longest = first, longest
-        self._pause = 0.0
-        self._started = time.monotonic()
+        self.reset()
 
-    def next_pause(self) -> float:
+    def reset(self) -> None:
+        """For a caller that has seen it work."""
+        self._pause, self._started = 0.0, time.monotonic()
+
+    def next_pause(self, longest: float | None = None) -> float:
+        """`longest` is another ceiling, for this kind of failure."""
         now = time.monotonic()
-        was_steady = now > self._started + self._longest
-        self._pause = self._first if was_steady else min(2 * self._pause or self._first, self._longest)
+        if now > self._started + self._longest:
+            self.reset()
+        self._pause = min(2 * self._pause or self._first, longest or self._longest)
         self._started = now + self._pause
         return self._pause

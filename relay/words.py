@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from relay.errors import RelayError
 
@@ -88,6 +88,12 @@ def _is_host(address: re.Match[str]) -> bool:
 def is_loopback(address: str) -> bool:
     host = parse_address(address)[0]
     return host in ("localhost", "::1") or re.fullmatch(r"127\.[\d.]+", host) is not None
+
+
+def plain_address(host: str) -> IPv4Address | IPv6Address:
+    """A listener on `::` sees IPv4 callers in an IPv6 form."""
+    address = ip_address(host.partition("%")[0])
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def format_address(host: str, port: int) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import trio
 
+from relay.words import plain_address
+
 
 def listen_on(address: tuple[str, int], backlog: int | None = None) -> socket.socket:
     """`::` takes IPv4 as well."""
@@ -17,12 +19,6 @@ def listen_on(address: tuple[str, int], backlog: int | None = None) -> socket.so
 
 def adopted(listener: socket.socket) -> trio.SocketListener:
     return trio.SocketListener(trio.socket.from_stdlib_socket(listener))
-
-
-def plain_address(host: str) -> IPv4Address | IPv6Address:
-    """A listener on `::` sees IPv4 callers in an IPv6 form."""
-    address = ip_address(host.partition("%")[0])
-    return getattr(address, "ipv4_mapped", None) or address
 
 
 def is_own_user(connection: trio.socket.SocketType) -> bool:

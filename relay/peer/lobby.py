@@ -3,10 +3,10 @@
 import resource
 from collections import Counter
 from collections.abc import Callable
-from ipaddress import ip_address
 from typing import TypeAlias
 
 from relay import limits
+from relay.words import plain_address
 
 Guest: TypeAlias = Callable[[], object]
 """What ends a connection also stands for it."""
@@ -52,4 +52,4 @@ class Lobby:
 
 def _party(host: str) -> bytes:
     """Whoever has one IPv6 address has all of its /64."""
-    return ip_address(host.removeprefix("::ffff:")).packed[:8]
+    return plain_address(host).packed[:8]

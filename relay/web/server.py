@@ -16,10 +16,11 @@ from starlette.types import ASGIApp
 
 from relay import limits
 from relay.errors import Reason, RelayError
-from relay.local.ports import adopted, is_own_user, listen_on, plain_address
+from relay.local.ports import adopted, is_own_user, listen_on
 from relay.peer.lobby import Lobby
 from relay.reports import Report
 from relay.web.setup import Listener
+from relay.words import plain_address
 
 
 class Server:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from relay.gateways.ldm.conf import Accept, Conf
 from relay.product import encode_name
 from relay.subscriptions.glibc import Regex
+from relay.words import plain_address
 
 
 class Grant(NamedTuple):
@@ -26,7 +27,7 @@ class Grant(NamedTuple):
 class Access:
     def __init__(self, conf: Conf, address: str, names: Iterable[str] = ()) -> None:
         """`names` are those that the address resolves to and that resolve back to it."""
-        known_as = [encode_name(each) for each in (address.removeprefix("::ffff:"), *names)]
+        known_as = [encode_name(each) for each in (str(plain_address(address)), *names)]
         self.allows = [each for each in conf.allows if any(map(each.hosts.search, known_as))]
         self.accepts = [each for each in conf.accepts if any(map(each.hosts.search, known_as))]
 

@@ -23,7 +23,7 @@ from relay.gateways.ldm.serving import Server, grants_for
 from relay.peer.lobby import Lobby
 from relay.product import decode_name, encode_name
 from relay.reports import log
-from relay.words import format_address, printable
+from relay.words import format_address, plain_address, printable
 
 _ROLES = {Manner.OUTRIGHT: "downstream", Manner.OFFERED: "alternate downstream", Manner.NOTICES: "notified"}
 _LINGER = 1.0
@@ -55,7 +55,7 @@ class Callers:
         self._newcomers = Lobby(4 * limits.LDM_NEWCOMERS)
 
     def admit(self, stream: socket.socket, address: str, port: int) -> None:
-        address = address.removeprefix("::ffff:")
+        address = str(plain_address(address))
         callers, most = self.present(), self._context.setup.registry.max_clients
         newcomers = sum(each.address == address and each.standing.state != "up" for each in callers)
         served = sum(each.standing.state == "up" for each in callers)

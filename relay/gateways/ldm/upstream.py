@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.connection import Connection, describe
 from relay.gateways.ldm.context import LdmStanding
@@ -19,7 +20,7 @@ from relay.product import decode_name
 from relay.reports import Report, log
 from relay.words import format_address, format_time, printable
 
-_FIRST_REDIAL = 0.1
+_FIRST_REDIAL = 0.2
 
 
 class Taker(Protocol):
@@ -90,9 +91,8 @@ class Upstream(threading.Thread):
             connection.interrupt()
 
     def run(self) -> None:
-        pause = _FIRST_REDIAL
+        backoff = Backoff(_FIRST_REDIAL, limits.LDM_REDIAL_WAIT)
         while not self._stopping.is_set():
-            started = time.monotonic()
             try:
                 self._connect()
                 self.primary = not self.primary
@@ -100,14 +100,9 @@ class Upstream(threading.Thread):
             except (OSError, RelayError) as error:
                 if self._stopping.is_set():
                     return
-                if time.monotonic() > started + limits.LDM_REDIAL_WAIT:
-                    pause = _FIRST_REDIAL
                 self.on_failure(error)
-                is_refused = self.standing.state == "refused"
-                pause = min(
-                    2 * pause, limits.LDM_REFUSED_REDIAL_WAIT if is_refused else limits.LDM_REDIAL_WAIT
-                )
-                self._stopping.wait(pause)
+                longest = limits.LDM_REFUSED_REDIAL_WAIT if self.standing.state == "refused" else None
+                self._stopping.wait(backoff.next_pause(longest))
 
     def on_failure(self, error: Exception) -> None:
         problem = printable(describe(error))

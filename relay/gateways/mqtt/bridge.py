@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.errors import Reason, Refusal
 from relay.gateways.mqtt import topics
 from relay.gateways.mqtt.client import Message
@@ -25,6 +26,7 @@ from relay.local.worker import Worker
 from relay.subscriptions.parsing import load_subscription
 
 _TICK = 0.1
+_FIRST_REDIAL = 0.2
 _LAST_ACKNOWLEDGEMENTS = 0.5  # Time for a broker to read them, or it would repeat their messages.
 
 
@@ -52,7 +54,7 @@ class Bridge:
         self._passed_over = False
         """A message was not taken, so no later one may be. A broker repeats them only on a new connection."""
         self._dial_at = self._tick_at = self._unsettled_at = 0.0
-        self._pause = _TICK
+        self._backoff = Backoff(_FIRST_REDIAL, limits.MQTT_REDIAL_WAIT)
         stack.callback(self._hang_up)
         self._follow_queue()
 
@@ -189,9 +191,7 @@ class Bridge:
 
     def _lose(self, connection: Connection) -> None:
         assert connection.problem
-        was_steady = self._standing.is_up and time.time() > self._standing.since + limits.MQTT_REDIAL_WAIT
-        self._pause = _TICK if was_steady else min(2 * self._pause, limits.MQTT_REDIAL_WAIT)
-        self._dial_at = time.monotonic() + self._pause
+        self._dial_at = time.monotonic() + self._backoff.next_pause()
         self._standing.fall("refused" if connection.refused else "down", connection.problem)
         self._outflow.recall(connection)
         self._inflow.forget_messages()

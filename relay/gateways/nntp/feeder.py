@@ -6,6 +6,7 @@ from dataclasses import replace
 import trio
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.errors import Reason, Refusal
 from relay.gateways.nntp.backlog import Backlog
 from relay.gateways.nntp.causes import cause_of
@@ -28,7 +29,7 @@ class Feeder:
         self.standing = Standing(backlog.peer.name, format_address(*backlog.peer.address), "downstream")
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
-        self._pause = _FIRST_REDIAL
+        self._backoff = Backoff(_FIRST_REDIAL, limits.NNTP_REDIAL_WAIT)
         self._nudge = trio.CancelScope()
         self._heard_at = 0.0
         self._is_doubted = False
@@ -48,8 +49,7 @@ class Feeder:
                 self.backlog.rewind()
                 if self.standing.become(state, problem):
                     log.warning("not feeding %s: %s", self.backlog.peer.name, problem)
-                await trio.sleep(self._pause)
-                self._pause = min(2 * self._pause, limits.NNTP_REDIAL_WAIT)
+                await trio.sleep(self._backoff.next_pause())
         self.ended.set()
 
     async def _attempt(self) -> tuple[str, str]:
@@ -99,7 +99,8 @@ class Feeder:
         self._is_doubted &= outcome is not Outcome.TAKEN
 
     def _note_progress(self) -> None:
-        self._pause, self._is_doubted = _FIRST_REDIAL, False
+        self._backoff.reset()
+        self._is_doubted = False
         if self.standing.become("up"):
             log.info("feeding %s", self.backlog.peer.name)
 

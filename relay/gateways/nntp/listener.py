@@ -20,11 +20,11 @@ from relay.gateways.nntp.session import GREETING, Arrival, Session, Step
 from relay.gateways.nntp.setup import Origin, Peer, Setup
 from relay.gateways.nntp.staging import History
 from relay.gateways.nntp.wire import reply
-from relay.local.ports import is_own_user, plain_address
+from relay.local.ports import is_own_user
 from relay.local.standing import Standing
 from relay.peer.lobby import Lobby
 from relay.reports import Report
-from relay.words import format_address
+from relay.words import format_address, plain_address
 
 Address: TypeAlias = IPv4Address | IPv6Address
 

@@ -4,6 +4,7 @@ import time
 from typing import NoReturn
 
 from relay import limits
+from relay.backoff import Backoff
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.client import connected, notifications
 from relay.gateways.ldm.messages import ProductClass
@@ -19,15 +20,15 @@ def notifyme(host: str, port: int, wanted: ProductClass, *, with_origin: bool) -
     log.log(NOTE, "Starting Up: %s: %s", host, wanted)
     with connected(host, port, limits.LDM_CONNECT_WAIT):
         log.log(NOTE, "OK")
-    pause = _FIRST_PAUSE
+    backoff = Backoff(_FIRST_PAUSE, limits.LDM_REDIAL_WAIT)
     while True:
         try:
             for info in notifications(host, port, wanted):
                 log_product(info, with_origin=with_origin)
-                wanted, pause = wanted._replace(after=info.signature), _FIRST_PAUSE
+                wanted = wanted._replace(after=info.signature)
+                backoff.reset()
         except RelayError as error:
             if isinstance(error, Refusal) and error.reason != Reason.SILENT:
                 raise
             log.error("%s", error)
-        time.sleep(pause)
-        pause = min(2 * pause, limits.LDM_REDIAL_WAIT)
+        time.sleep(backoff.next_pause())
