@@ -80,7 +80,8 @@ def _secret(request: Request) -> str | None:
 def _refuse_other_sites(request: Request) -> None:
     """A link may lead here, but another site's page may not so much as time an answer."""
     foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-    if foreign and request.headers.get("sec-fetch-dest") != "document":
+    is_socket = request.headers.get("upgrade", "").lower() == "websocket"  # These do not say whose they are.
+    if is_socket or (foreign and request.headers.get("sec-fetch-dest") != "document"):
         raise HTTPException(403, "Other web sites may link to this one, and may not load from it.")
 
 

@@ -10,7 +10,6 @@ from urllib.parse import urlencode
 
 import msgspec
 import trio
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -21,6 +20,7 @@ from relay import limits
 from relay.errors import Reason, RelayError
 from relay.local.directory import Site
 from relay.product import parse_id
+from relay.queue.entries import Query
 from relay.reports import Report
 from relay.web import access, catalogue, metrics
 from relay.web.access import Caller
@@ -31,15 +31,15 @@ from relay.web.tokens import Keyring
 from relay.web.views import Views
 
 _SAFEGUARDS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'; trusted-types 'none'"
+    b"content-security-policy": (
+        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        b"require-trusted-types-for 'script'; trusted-types 'none'"
     ),
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"x-content-type-options": b"nosniff",
+    b"referrer-policy": b"no-referrer",
+    b"cache-control": b"no-store",
 }
 _DISABLING = {"pass", "disk"}
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -72,16 +72,12 @@ class App:
         self._router = Router([Route(*each) for each in routes.items()], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
         started = False
 
         async def send_guarded(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
-                started, headers = True, MutableHeaders(scope=message)
-                for name, value in _SAFEGUARDS.items():
-                    headers.setdefault(name, value)
+                started, message["headers"] = True, (_SAFEGUARDS | dict(message["headers"])).items()
             await send(message)
 
         try:
@@ -161,7 +157,8 @@ class App:
             product_id = parse_id(request.path_params["id"])
         except RelayError:
             raise HTTPException(404, "That is not a product id. Copy all 32 digits from /products.") from None
-        log, found = await self.holdings.find(product_id, request.user)
+        query = Query(product_id, request.query_params.get("group", "").lower())
+        log, found = await self.holdings.find(query, request.user)
         if not found:
             raise HTTPException(404, "The site holds no such product, or you may not read its group.")
         if not found.held:

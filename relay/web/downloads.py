@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from itertools import chain
 
+from msgspec.structs import replace
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -64,8 +65,7 @@ def wanted_part(headers: Headers, size: int, tag: str) -> range | None:
 def _pieces(log: Log, found: Found, span: range) -> Iterator[Buffer]:
     record, entry, place = found
     skipped, offset = divmod(span.start, limits.CHUNK_BYTES)
-    entry.chunks = entry.chunks[skipped:]
-    left = len(span)
+    entry, left = replace(entry, chunks=entry.chunks[skipped:]), len(span)
     for chunk in next(log.products(record, entry, [place])).chunks():
         piece = chunk[offset : offset + left]
         yield piece

@@ -33,7 +33,6 @@ async def _serve(worker: Worker) -> None:
             if worker.take_reload() or problem:
                 app.setup = setup.parse(worker.table, directory)
                 problem = await _listen(worker, server, app.setup.listener, problem)
-        server.hang_up()
         nursery.cancel_scope.cancel()
 
 

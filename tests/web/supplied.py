@@ -14,6 +14,8 @@ from relay.insight.snapshot import (
     Network,
     Peer,
     Point,
+    Pool,
+    PoolMember,
     Problem,
     Queue,
     Snapshot,
@@ -77,6 +79,12 @@ def snapshot(text, label="hub"):
                 round_trip=0.02,
             ),
         ],
+        pool=Pool(
+            [
+                PoolMember(name=label, address="", state="up", is_self=True, leading=True, downstreams=3),
+                PoolMember(name=None, address="192.0.2.3:7388", state="down"),
+            ]
+        ),
         gaps=[Gap(label, text, 3)],
         refusals={"no-right": 2},
         last_refusals={"no-right": LastRefusal(now, text)},

@@ -55,6 +55,7 @@ def test_finding_and_downloading_by_keyboard(page, local):
     page.goto(f"http://{local.web}/")
     expect(page.locator("h1")).to_have_text("norman")
     expect(page.locator("#map text")).to_have_text("norman")
+    expect(page.locator("#pool")).to_be_hidden()
     page.get_by_label("Groups", exact=True).fill("browsed")
     page.keyboard.press("Tab")
     page.keyboard.type("ONERROR\n")
@@ -81,8 +82,9 @@ def test_markup_stays_text_everywhere(page, local, width, scheme):
     page.goto(f"http://{local.web}/")
     page.get_by_label("Groups below open.text").press("Enter")
     expect(page.get_by_label("Groups below open.text")).to_be_focused()
-    for part in "verdict", "peer-table", "map", "site-details", "trouble-tables", "group-tree":
+    for part in "verdict", "pool", "peer-table", "map", "site-details", "trouble-tables", "group-tree":
         expect(page.locator(f"#{part}")).to_contain_text(MARKUP)
+    expect(page.get_by_role("row", name="this site")).to_contain_text("upleader")
     assert page.locator("main img, main script").count() == 0
     assert fits(page)
     red = int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])

@@ -78,6 +78,14 @@ def test_a_product_is_never_a_page_and_its_name_never_a_header(local, group):
     assert get_json(local, f"/products?group={group}")["products"] == rows("ls", group, site=local)
 
 
+def test_a_product_with_a_key_is_found_with_its_group_or_without(local, group):
+    with Publisher(local.directory) as publisher:
+        path = f"/products/{publisher.publish(group, 'keyed', b'data', key=b'key').id}"
+    for _remembered in False, True:
+        assert get(local, f"{path}?group=another").status == 404
+        assert get(local, f"{path}?group={group.upper()}").body == get(local, path).body == b"data"
+
+
 def test_what_is_not_there(local):
     assert "no such product" in get(local, f"/products/{'0' * 32}").text
     for path in (f"/products/{'0' * 32}", "/products/12", "/page/../work.py", "/page/%2e%2e%2fwork.py", "/x"):

@@ -89,6 +89,24 @@ def test_an_upgrade_to_http2_is_declined(local):
     )
 
 
+def test_requests_that_come_together_are_answered_in_turn(local, group):
+    path = put(local, group, "x", b"content")
+    requests = f"HEAD {path}", f"POST {path}", "HEAD /nothing", f"GET {path}"
+    with socket.create_connection(tuple(local.web.split(":")), timeout=20) as connection:
+        for request in requests:
+            connection.sendall(
+                f"{request} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\nxx".encode()
+            )
+        connection.shutdown(socket.SHUT_WR)
+        answers = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [(each[:3], each.partition(b"\r\n\r\n")[2]) for each in answers] == [
+        (b"200", b""),
+        (b"405", b"Method Not Allowed"),
+        (b"404", b""),
+        (b"200", b"content"),
+    ]
+
+
 def test_nonsense_and_crowds_leave_it_serving(local):
     address = tuple(local.web.split(":"))
     upgrade = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: "
@@ -116,7 +134,7 @@ def test_nonsense_and_crowds_leave_it_serving(local):
     [b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"GET / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n", b"GET"],
 )
 async def test_a_caller_that_stalls_loses_its_place(sandbox, nursery, monkeypatch, sent):
-    monkeypatch.setattr(limits, "WEB_STALL", 0.1)
+    monkeypatch.setattr(limits, "WEB_STALL" if sent.endswith(b"x\r\n\r\n") else "WEB_IDLE", 0.1)
     port = int(sandbox.free_address().partition(":")[2])
     server = Server(Response(bytes(20_000_000)), print, nursery)
     await server.listen(Listener("127.0.0.1", port, None, None))
@@ -124,5 +142,5 @@ async def test_a_caller_that_stalls_loses_its_place(sandbox, nursery, monkeypatc
         await stream.send_all(sent)
         with trio.fail_after(5):
             for connected in True, False:
-                while bool(server._connections) != connected:
+                while bool(server._lobby) != connected:
                     await trio.lowlevel.checkpoint()

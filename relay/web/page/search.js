@@ -19,10 +19,10 @@ const COLUMNS = [
   ["Path", (product) => product.path.map(printable).join(" › "), ".wraps.optional.muted"],
 ];
 
-function link({ id, name, on_demand: onDemand }) {
+function link({ id, group, name, on_demand: onDemand }) {
   const words = printable(name) || "(no name)";
   if (onDemand) return [words, remark(`On demand: relay fetch ${id}`)];
-  return html("a", { href: `products/${encodeURIComponent(id)}`, download: printable(name) || id }, words);
+  return html("a", { href: `products/${id}?${new URLSearchParams({ group })}`, download: printable(name) || id }, words);
 }
 
 export function startSearch() {

@@ -6,10 +6,13 @@ import { ago, count, counted, duration, printable, rate, rounded, size } from ".
 const PEER_ROWS = 200;
 const ROWS = 20;
 const PEER_LEVELS = { up: "ok", "catching-up": "warning", dialling: "warning" };
+const POOL_LEVELS = { up: "ok", draining: "warning", silent: "warning" };
 
 export function showStatus(snapshot) {
   show(byId("verdict"), verdict(snapshot.verdict));
   show(byId("figures"), figures(snapshot));
+  byId("pool").hidden = !snapshot.pool;
+  show(byId("pool-table"), pool(snapshot));
   show(byId("peer-table"), peers(snapshot));
   const troubles = [refusals(snapshot), gaps(snapshot), workers(snapshot), rules(snapshot)].filter(Boolean);
   byId("services").hidden = !troubles.length;
@@ -34,6 +37,17 @@ function figures({ traffic, queue, disk, archive }) {
     archive && figure("Archive", size(archive.size), counted(archive.products, "product")),
     figure("Free disk", size(disk.free), `${size(queue.spooled)} spooled`),
   ];
+}
+
+function pool({ pool }) {
+  const name = (member) => html("strong", null, printable(member.name ?? member.address));
+  const columns = [
+    ["Member", (member) => [name(member), remark(member.is_self ? "this site" : member.name && member.address)], ".wraps"],
+    ["State", (member) => badge(POOL_LEVELS[member.state] ?? "down", member.state)],
+    ["Rules", (member) => (member.leading ? "leader" : member.able && "standby")],
+    ["Downstreams", (member) => member.downstreams != null && count(member.downstreams), ".number.optional"],
+  ];
+  return table(columns, pool?.members ?? []);
 }
 
 function peers({ peers }) {

@@ -181,7 +181,7 @@ def browsers(_):
         return server, server._attend
 
     with patch.object(IPv4Address, "is_loopback", False):
-        return crowd(serve, lambda server: len(server._connections))
+        return crowd(serve, lambda server: len(server._lobby))
 
 
 @bound("HANDSHAKES", 2)
@@ -243,8 +243,8 @@ def sample_length(_):
 def listed_ids(directory):
     holdings = Holdings(directory)
     for name in NAMES:
-        holdings.remember(name.encode(), 0)
-    return len(holdings._positions)
+        holdings.remember(name.encode(), 0, 0)
+    return len(holdings._places)
 
 
 @bound("LDM_RECENT_SIGNATURES", 5, slack=5)

@@ -15,6 +15,7 @@ from relay import limits
 from relay.gateways.ldm import programs
 from relay.local.worker import status_line
 from relay.pqact.disposal import Disposal
+from relay.queue.entries import Query
 from relay.queue.log import Log
 from relay.ranges import Ranges
 from relay.reports import Tally
@@ -204,7 +205,9 @@ def at_once(job, measure, release):
 def scans_of_the_history(directory):
     holdings, gate = Holdings(new_site(directory).directory), threading.Event()
     with patch.object(Log, "positions_of", lambda *_: iter(gate.wait, True)):
-        return at_once(lambda: holdings.find(ID, ANYONE), lambda: holdings._lookups.borrowed_tokens, gate.set)
+        return at_once(
+            lambda: holdings.find(Query(ID), ANYONE), lambda: holdings._lookups.borrowed_tokens, gate.set
+        )
 
 
 @bound("WEB_SEARCHES", 2)
