@@ -6,6 +6,7 @@ A consumer hashes every byte while it is timed, which costs a few percent.
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import TypeAlias
@@ -35,22 +36,17 @@ def _publishing(
         return len(check(arrivals, sites.copies(site))) / seconds
 
 
-def publish(directory: Path, arrivals: Sequence[Arrival]) -> float:
+def publish(directory: Path, arrivals: Sequence[Arrival], method: str = "publish") -> float:
     def put(site: Path, products: _Products) -> None:
         with relay.Publisher(site) as publisher:
+            put_one = getattr(publisher, method)
             for product in products:
-                publisher.publish(*product)
+                put_one(*product)
 
     return _publishing(directory, arrivals, put)
 
 
-def send(directory: Path, arrivals: Sequence[Arrival]) -> float:
-    def put(site: Path, products: _Products) -> None:
-        with relay.Publisher(site) as publisher:
-            for product in products:
-                publisher.send(*product)
-
-    return _publishing(directory, arrivals, put)
+send = partial(publish, method="send")
 
 
 def send_async(directory: Path, arrivals: Sequence[Arrival]) -> float:

@@ -69,6 +69,22 @@ async def test_trio(hub, group, source):
     assert received == [str(number) for number in range(50)]
 
 
+async def test_sending_under_trio_keeps_order_and_gives_way(hub, group):
+    sent = [
+        (str(number), bytes(Random(number).choice([0] * 50 + [200_000, 300_000]))) for number in range(600)
+    ]
+    async with relay.AsyncPublisher(hub.directory) as publisher:
+        for name, data in sent:
+            await publisher.send(group, name, data)
+        with pytest.raises(relay.RelayError, match="too long"):
+            await publisher.send(group, "x" * 100_000, b"")
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await publisher.send(group, "cancelled", b"")
+    products = relay.subscribe(group, site=hub.directory, follow=False)
+    assert [(each.name, each.data) for each in products] == sent
+
+
 async def test_cancelling_keeps_the_place(hub, group, resuming):
     publish(hub, group, range(20))
     received = []

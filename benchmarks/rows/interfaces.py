@@ -87,7 +87,7 @@ def _python(n: Scale) -> Iterator[Row]:
     many, few = {_SMALL: n(100_000), _LARGE: n(25)}, {_SMALL: n(2000), _LARGE: n(25)}
     yield from _rates("api-publish", "`publish`, which waits for the disk each time", api.publish, few)
     yield from _rates("api-send", "`send`, and one `flush`", api.send, many)
-    yield from _rates("api-send-async", "The same under trio", api.send_async, few)
+    yield from _rates("api-send-async", "The same under trio", api.send_async, many)
     yield from _rates("api-subscribe", "`subscribe` at a site", api.subscribe, many)
     yield from _rates("api-subscribe-async", "The same under trio", api.subscribe_async, many)
     yield from _rates("api-reader", "`subscribe` with an invitation", api.read, many)
