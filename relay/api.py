@@ -6,17 +6,14 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from types import TracebackType
-from typing import Any, BinaryIO, Self, TypeAlias
+from typing import TypeAlias
 
 from relay import limits
 from relay.consumer import AsyncProducts, Products, Supply
 from relay.errors import RelayError
 from relay.local.directory import Site
-from relay.local.inlet import Receipt
-from relay.product import Attributes, Buffer, Product, encode_name, parse_group, parse_id
+from relay.product import Product, encode_name, parse_group, parse_id
 from relay.queue.entries import Query
-from relay.site.publisher import Publisher
 from relay.subscriptions.parsing import load_subscription, parse_subscription
 from relay.subscriptions.subscription import Subscription
 from relay.words import parse_time
@@ -91,6 +88,7 @@ def _supply(
             start,
             name=None if resume is None else os.fspath(resume),
             follow=follow,
+            gather=0,
             until=end,
         )
     reader = reader_for(os.fspath(invitation), subscription, start, latest=latest, patient=follow)
@@ -191,59 +189,3 @@ async def fetch_async(
 
     fetching = partial(fetch, id, group=group, name=name, at=at, site=site, invitation=invitation)
     return await trio.to_thread.run_sync(fetching, abandon_on_cancel=True)
-
-
-class AsyncPublisher:
-    """`Publisher`, for trio."""
-
-    def __init__(self, site: Location | None = None, *, network: str | None = None) -> None:
-        self._publisher = Publisher(site, network=network)
-
-    async def publish(
-        self,
-        group: str,
-        name: str,
-        data: Buffer | Path | BinaryIO,
-        *,
-        created: float | None = None,
-        key: bytes | None = None,
-        attributes: Attributes | None = None,
-    ) -> Receipt:
-        receipt: Receipt = await _in_thread(
-            self._publisher.publish, group, name, data, created=created, key=key, attributes=attributes
-        )
-        return receipt
-
-    async def send(
-        self,
-        group: str,
-        name: str,
-        data: Buffer | Path | BinaryIO,
-        *,
-        created: float | None = None,
-        key: bytes | None = None,
-        attributes: Attributes | None = None,
-    ) -> None:
-        await _in_thread(
-            self._publisher.send, group, name, data, created=created, key=key, attributes=attributes
-        )
-
-    async def flush(self) -> None:
-        await _in_thread(self._publisher.flush)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        import trio
-
-        with trio.CancelScope(shield=True):
-            await _in_thread(self._publisher.__exit__, kind, error, trace)
-
-
-async def _in_thread(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    import trio
-
-    return await trio.to_thread.run_sync(partial(function, *arguments, **keywords))

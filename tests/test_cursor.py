@@ -2,10 +2,12 @@
 
 import gc
 import os
+import select
 import time
 from contextlib import closing
 
 from relay import Publisher, subscribe
+from relay.demo.sandbox import wait_until
 from relay.local.cursor import Cursor
 from relay.subscriptions.parsing import parse_subscription
 
@@ -31,6 +33,18 @@ def test_a_held_place_is_returned_to_and_resumed_from(hub, group):
             assert [next_name(cursor), next_name(cursor)] == ["b", "c"]
     with closing(Cursor(hub.site, parse_subscription(group), 0, name=group)) as cursor:
         assert next_name(cursor) == "b"
+
+
+def test_a_follower_is_woken_after_a_lull_and_not_for_each_bundle_of_a_rush(hub, group):
+    with closing(Cursor(hub.site, parse_subscription(group), 0, gather=7)) as cursor:
+        for name in "ab":
+            publish(hub, group, name)
+            assert next_name(cursor) == name
+            assert cursor.idle() == (None, 7)
+        descriptor = wait_until(lambda: cursor.refill() or cursor.idle()[0], "a lull")
+        publish(hub, group, "c")
+        assert select.select([descriptor], [], [], 20)[0]
+        assert next_name(cursor) == "c"
 
 
 def test_a_closed_cursor_keeps_files_open_only_for_its_products(hub, group):

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from relay.archive.archive import whole_log
-from relay.consumer import Products, Supply
+from relay.consumer import Supply
 from relay.errors import RelayError
 from relay.local.bookmark import Bookmark, Place
 from relay.local.directory import Site
@@ -21,6 +21,7 @@ from relay.words import counted, format_time
 
 _REPORT_INTERVAL = 0.5
 _POLL_INTERVAL = 0.1
+_GATHER = 0.01
 _REMEMBERED_GROUPS = 10_000
 
 
@@ -34,6 +35,7 @@ class Cursor(Supply):
         name: str | None = None,
         with_bodies: bool = True,
         follow: bool = True,
+        gather: float = _GATHER,
         until: float | None = None,
         sync: Callable[[], None] = lambda: None,
         first_position: int | None = None,
@@ -47,6 +49,9 @@ class Cursor(Supply):
         `in_background`, both happen in another thread, and reading goes on meanwhile. `on_gap` is told in a
         clause what was lost, and how many products that is. With `on_unsaved`, reading goes on though the
         place cannot be saved, which suits a consumer that takes no harm from repeats.
+
+        The first record after a lull wakes it at once. While more keep coming, it takes them every `gather`
+        seconds, which costs it and the daemon far less than a wake-up for each.
         """
         super().__init__()
         self.subscription = subscription
@@ -58,7 +63,8 @@ class Cursor(Supply):
         self._admits = admits
         self._on_gap = on_gap
         self._with_bodies = with_bodies
-        self._scanned = 0
+        self._gather = gather
+        self._scanned = self._idled_at = 0
         self._reported_at = 0.0
         self._unmatched: set[str] | None = set()
         saved = self._bookmark.saved = self._resumed(
@@ -246,6 +252,9 @@ class Cursor(Supply):
 
     def idle(self) -> tuple[int | None, float]:
         self._explain_if_empty()
+        if self._gather and self._scanned != self._idled_at:
+            self._idled_at = self._scanned
+            return None, self._gather
         descriptor = self._bookmark.wakeup(self.held_at or self._place, self._scanned)
         return descriptor, _POLL_INTERVAL if descriptor is None else _REPORT_INTERVAL
 
@@ -269,8 +278,3 @@ def _note_damage(site: Site, miss: Callable[[int, int], None], suspicion: Suspic
     if suspicion.is_certain:
         miss(suspicion.start, suspicion.end)
     tell_writer(site.directory, suspicion)
-
-
-def replay(site: Site, subscription: Subscription, since: float, until: float | None = None) -> Products:
-    """The products that were received from `since` up to `until`, from the archive and the queue alike."""
-    return Products(Cursor(site, subscription, since, until=until, follow=False), follow=False)

@@ -88,16 +88,17 @@ class Entry(Struct):
     ) -> Iterator[Product]:
         """`content` gives the bytes of the product with an index."""
         columns, absent, via, late = self.bundle.columns, self.bundle.absent, tuple(self.via), self.late
-        ids, group, origin = columns.all_ids.hex(" ", ID_BYTES).split(), columns.group, via[0]
-        names, sizes, created, attributes = (
-            columns.names,
-            columns.sizes,
-            columns.created,
-            columns.attribute_rows(),
-        )
+        ids, group, origin = columns.all_ids, columns.group, via[0]
+        names, sizes, created = columns.names, columns.sizes, columns.created
+        attribute_columns = columns.attributes.items()
         for index in indexes:
+            product_id = ids[index * ID_BYTES : (index + 1) * ID_BYTES].hex()
+            attributes = {}
+            for key, column in attribute_columns:
+                if (value := column[index]) is not None:
+                    attributes[key] = value
             yield Product(
-                ids[index],
+                product_id,
                 group,
                 decode_name(names[index]),
                 sizes[index],
@@ -105,10 +106,10 @@ class Entry(Struct):
                 received,
                 origin,
                 via,
-                attributes[index],
+                attributes,
                 late,
                 index in absent,
-                partial(_not_held, ids[index]) if index in absent else MethodType(content, index),
+                partial(_not_held, product_id) if index in absent else MethodType(content, index),
             )
 
 

@@ -5,11 +5,13 @@ from relay.archive.setup import parse
 from relay.local.worker import Worker
 from relay.subscriptions.parsing import parse_subscription
 
+_GATHER = 0.25
+
 
 def work(worker: Worker) -> None:
     directory = worker.site.directory
     with keeping(directory, parse(worker.table, directory)) as keeper:
-        cursor = worker.cursor(parse_subscription(""), sync=keeper.sync)
+        cursor = worker.cursor(parse_subscription(""), sync=keeper.sync, gather=_GATHER)
         while not worker.stopping:
             if worker.take_reload():
                 keeper.policy = parse(worker.table, directory)

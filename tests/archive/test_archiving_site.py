@@ -8,11 +8,10 @@ import time
 import pytest
 
 import relay
+from relay import subscribe
 from relay.archive.archive import whole_log
 from relay.demo.sandbox import RELAY, wait_until
-from relay.local.cursor import replay
 from relay.queue.log import Log
-from relay.subscriptions.parsing import parse_subscription
 from tests.conftest import checked_sandbox
 
 ARCHIVE = {"groups": "kept.*", "max_age": "1d"}
@@ -73,7 +72,7 @@ def test_a_range_is_listed_and_replayed(keeper):
     since, until = keeper.times
     large = [("large", keeper.old["large"])]
     assert held(keeper, since=since, until=until) == large
-    assert [(p.name, p.data) for p in replay(keeper.site, parse_subscription("*"), since, until)] == large
+    assert [(p.name, p.data) for p in subscribe(site=keeper.directory, since=since, until=until)] == large
     listed = run(keeper, "ls", "kept.* name=^la", "--until", until, "--json").stdout.splitlines()
     assert [json.loads(line)["name"] for line in listed] == ["latest", "large"]
     assert b"Swap them" in run(keeper, "ls", "--since", until, "--until", since).stderr

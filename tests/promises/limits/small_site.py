@@ -1,15 +1,12 @@
 """A site with no daemon, used from the test's own process."""
 
-from contextlib import closing
-
-from relay.local.cursor import replay
+from relay import subscribe
 from relay.local.directory import Site
 from relay.site.publisher import Publisher
 from relay.site.setup import create_site
 from relay.site.watching.judging import Options
 from relay.site.watching.rules import Rules
 from relay.site.watching.watcher import watching
-from relay.subscriptions.parsing import parse_subscription
 
 
 def new_site(directory, queue_size="2MB"):
@@ -25,7 +22,7 @@ def publish(site, products):
 
 
 def stored(site):
-    with closing(replay(site, parse_subscription("*"), 0)) as products:
+    with subscribe(site=site.directory, since="all", follow=False) as products:
         yield from products
 
 
