@@ -5,12 +5,13 @@ from pathlib import Path
 
 from relay.errors import RelayError
 
-_PLACES = ("history-*.v*", "statistics.v*", "trail.v*", "cursors/*.v*", "spool/*/*.v*", "archive/*.v*")
+# Users keep files of their own in a site's directory, so one like pqact.conf.v2 must not count.
+_STEMS = ("clock", "history-*", "statistics", "trail", "cursors/*", "spool/*/*", "archive/*")
 _NEWER = re.compile(r"\.v(?!1$)\d+$")
 
 
 def refuse_newer_files(directory: Path) -> None:
     """Going on beside a file that cannot be read would lose what it holds."""
-    for path in (path for place in _PLACES for path in directory.glob(place)):
+    for path in (path for stem in _STEMS for path in directory.glob(f"{stem}.v*")):
         if _NEWER.search(path.name):
             raise RelayError(f"{path} is from a newer relay. Upgrade this one.")

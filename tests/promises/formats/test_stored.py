@@ -17,6 +17,7 @@ from relay.gateways.ldm.marks import MARKS_FILE, load_marks
 from relay.product import chunk_hash
 from relay.site.config import editing_config, load_config
 from relay.trust.invitations import Invitation, load_invitation
+from relay.versions import refuse_newer_files
 from tests.cli.harness import held, insert, relay, rows, wait_for_count
 from tests.gateways.ldm.wire import made
 from tests.gateways.mqtt.brokers import Mosquitto, await_state
@@ -105,6 +106,21 @@ def test_a_stored_site_goes_on_where_it_was(archive, sandbox, monkeypatch, reque
     assert not [name for name, worker in status["workers"].items() if worker["restarts"]]
     relay("restore", sandbox.directory / "backup.zip", "--site", restored := sandbox.directory / "restored")
     assert (restored / "site.key").read_bytes() == hub.site.key_file.read_bytes()
+    hub.stop()
+    check_that_each_file_has_its_version_looked_at(hub.directory)
+
+
+def check_that_each_file_has_its_version_looked_at(directory):
+    """This site has run every service, so it has a file of each kind."""
+    (directory / "pqact.conf.v2").touch()
+    refuse_newer_files(directory)
+    paths = [path for path in directory.rglob("*.v1") if path.parent.name != "inventory"]
+    assert directory / "clock.v1" in paths
+    for path in paths:
+        newer = renamed(path)
+        with pytest.raises(RelayError, match=re.escape(f"{newer} is from a newer relay")):
+            refuse_newer_files(directory)
+        newer.rename(path)
 
 
 def renamed(path):
