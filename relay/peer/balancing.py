@@ -11,7 +11,6 @@ from relay.peer.context import Context
 from relay.peer.dialling import Dialler
 from relay.peer.link import Link
 from relay.peer.pool import Mate, Pool
-from relay.product import SITES_GROUP
 from relay.queue.holds import owed_from
 from relay.queue.store import Store
 
@@ -79,7 +78,6 @@ class Balancer:
             group
             for (origin, group), stream in store.streams.items()
             if origin == own.site
-            and group != SITES_GROUP
             and owed_from(holds, own.network, group) <= min(stream.last, self._drained_from - 1)
         ]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay import limits
+from relay.product import SITES_GROUP
 from relay.ranges import ENDLESS
 from relay.subscriptions.patterns import Reach, parse_patterns, reaches
 
@@ -47,6 +48,8 @@ class Hold:
 
 def owed_from(holds: Iterable[Hold], network: bytes, group: str) -> int:
     """From which position no other site has what this one published to a group, though one wants it."""
+    if group == SITES_GROUP:
+        return ENDLESS  # Its notes are not inserts, which are what must be kept until a peer has them.
     takers = [hold for hold in holds if hold.is_site and hold.wants(network, group)]
     whole = [hold.position for hold in takers if reaches(hold.unfiltered, group)]
     # Sites that filter may each want a different part, so then all of them must have had theirs.

@@ -10,7 +10,7 @@ from relay import limits
 from relay.codec import cbor
 from relay.errors import Reason
 from relay.files import sync
-from relay.product import SITES_GROUP, Buffer
+from relay.product import Buffer
 from relay.queue import records, recovery
 from relay.queue.annex import Annex
 from relay.queue.checkpoints import Checkpoints
@@ -254,7 +254,7 @@ class Queue:
             return
         count = 0
         for (origin, group), stream in self.index.streams[hold.network].items():
-            if origin == self.site and group != SITES_GROUP:
+            if origin == self.site:
                 owed = (
                     owed_from(holds, hold.network, group) for holds in (before, self.overflow.holds.values())
                 )

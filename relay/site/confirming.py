@@ -5,7 +5,6 @@ from contextlib import closing
 
 from relay.local import control
 from relay.local.directory import Site
-from relay.product import SITES_GROUP
 from relay.queue.holds import Hold, owed_from
 from relay.queue.log import RING_FILE
 from relay.queue.ring import Ring
@@ -28,7 +27,7 @@ def unconfirmed_groups(site: Site, patience: float) -> list[str]:
         owed = [
             stream.key[1]
             for stream in map(Stream.load, saved_facts(site, "stream").values())
-            if stream.key[0] == own and stream.key[1] != SITES_GROUP
+            if stream.key[0] == own
             if any(owed_from(holds, each, stream.key[1]) <= min(stream.last, head - 1) for each in networks)
         ]
         if not owed or time.monotonic() > deadline or not _is_linked(site):
