@@ -16,9 +16,7 @@ _LONGEST_SOCKET_PATH = 100
 class Site:
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         if not (directory := directory or os.environ.get("RELAY_SITE")):
-            from platformdirs import user_data_dir
-
-            directory = user_data_dir("relay")
+            directory = Path(os.environ.get("XDG_DATA_HOME", "").strip() or "~/.local/share", "relay")
         self.directory = Path(directory).expanduser().absolute()
         self.config_file = self.directory / "relay.toml"
         self.key_file = self.directory / "site.key"
