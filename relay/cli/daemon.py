@@ -27,7 +27,7 @@ def daemon(web: str | None, ldm_conf: str | None, ldm_listen: str | None, log_js
     Example:
       relayd --site /srv/relay
     """
-    from relay.site.daemon import run_daemon
+    from relay.site.startup import run_daemon
 
     start_logging(verbose=True, as_json=log_json)
     site = Site()

@@ -14,7 +14,7 @@ from relay.pqact.problems import Problem, read_text
 from relay.pqact.rules import Rule
 from relay.pqact.setup import Setup
 from relay.settings import Table
-from relay.site.config import Config, Membership, load_config, parse_config
+from relay.site.config import Config, load_config, parse_config
 from relay.site.credentials import load_credentials
 from relay.subscriptions.feedtypes import EXP, feed_group, feedtype_in
 from relay.subscriptions.patterns import Patterns, Reach, example, parse_patterns
@@ -62,7 +62,7 @@ class Checker:
         credentials, wanted = load_credentials(site), []
         for own in credentials.active if config else ():
             assert config
-            groups = config.joined.get(own.network, Membership(config.own.subscription)).subscription.groups
+            groups = config.membership(own.network, is_own=own is credentials.own).subscription.groups
             wanted.append((groups, *own.read))
             if example((groups,)) is not None and example(wanted[-1]) is None:
                 message = (

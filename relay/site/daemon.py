@@ -1,32 +1,27 @@
 """`relayd`: the queue, one node for each network, and the sockets, wired together."""
 
-import os
-import resource
 import signal
 import socket
-import sys
 import time
-from contextlib import ExitStack, closing, nullcontext, suppress
+from collections.abc import AsyncIterator
+from contextlib import nullcontext, suppress
 from random import SystemRandom
-from typing import Any
 
 import trio
 from OpenSSL import SSL
 
-from relay import limits
 from relay.errors import RelayError
-from relay.local import control
 from relay.local.directory import Site
 from relay.local.ports import adopted
 from relay.logs import maintain_log
 from relay.peer.context import Context
 from relay.peer.driver import Driver
-from relay.peer.fetching import Match
 from relay.peer.node import Node
 from relay.peer.timekeeper import Timekeeper
-from relay.queue.entries import Entry, Query
+from relay.queue.entries import Entry
 from relay.reports import Tally, log
 from relay.settings import Table
+from relay.site.commands import Commands
 from relay.site.config import Config, load_config
 from relay.site.credentials import Credentials, keep_renewed, load_credentials
 from relay.site.pooling import Pooling
@@ -35,7 +30,7 @@ from relay.site.recorder import RecordedIntake, Recorder
 from relay.site.roll import Roll
 from relay.site.server import ControlServer
 from relay.site.status import Observer
-from relay.site.wiring import jobs_of, pool_network, settings_of
+from relay.site.wiring import checked_config, jobs_of, pool_network, settings_of
 from relay.site.workers import Workers
 from relay.trust.certificates import listener_context
 from relay.words import format_duration
@@ -44,53 +39,10 @@ _MAINTENANCE_INTERVAL = 0.25
 _ROLL_INTERVAL = 1.0
 
 
-def run_daemon(site: Site, overrides: dict[str, Table]) -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
-    with ExitStack() as stack:
-        if not (lock := site.lock("daemon")):
-            raise RelayError(f"relayd is already running for {site.directory}. See `relay status`.")
-        stack.enter_context(lock)
-        config = _checked_config(site, overrides)
-        port = stack.enter_context(closing(Port(config.listen)))
-        # Binding first tells a publisher that is writing the queue itself to hand it over.
-        control_socket = stack.enter_context(_bind_control(site))
-        stack.callback(site.socket_file.unlink, missing_ok=True)
-        if not (lock := site.lock("writer")):
-            log.info("waiting for an insert to hand over the queue")
-            lock = site.lock("writer", wait=True)
-        assert lock
-        stack.enter_context(lock)
-        daemon = stack.enter_context(closing(Daemon(site, overrides, port)))
-        trio.run(daemon.run, control_socket)
-    if daemon.is_restarting:
-        os.execv(sys.executable, sys.orig_argv)
-
-
-def _checked_config(site: Site, overrides: dict[str, Table]) -> Config:
-    config = load_config(site, overrides)
-    if ldm := config.setups.get("ldm"):
-        ldm.check()  # Or the rules of an EXEC line with a mistake would silently not run.
-    pool_network(config, load_credentials(site))
-    return config
-
-
-def _bind_control(site: Site) -> socket.socket:
-    site.socket_file.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    with site.socket_address() as address:
-        listener.bind(address)
-    site.socket_file.chmod(0o600)
-    listener.listen(limits.LISTEN_BACKLOG)
-    return listener
-
-
 class Daemon:
     _driver: Driver
     _workers: Workers
     _tls: SSL.Context
-    _observer: Observer
 
     def __init__(self, site: Site, overrides: dict[str, Table], port: Port) -> None:
         self._site = site
@@ -116,50 +68,47 @@ class Daemon:
                 self._driver = Driver(nursery, self._timekeeper)
                 self._workers = Workers(self._site, self._intake.queue, nursery)
                 self._configure(self._config, credentials)
-                server = ControlServer(
-                    self._intake,
-                    self._nodes,
-                    self._workers,
-                    self._pooling,
-                    self._driver.read_clock,
-                    self._run_command,
-                )
-                self._observer = Observer(
-                    self._site,
-                    self._port,
-                    self._intake,
-                    self._nodes,
-                    self._workers,
-                    self._pooling,
-                    self._tally,
-                )
-                nursery.start_soon(self._maintain)
-                nursery.start_soon(self._recorder.run)
-                nursery.start_soon(self._observer.run, self._driver.read_clock)
-                nursery.start_soon(self._call_roll)
-                nursery.start_soon(trio.serve_listeners, server.serve, [adopted(control_socket)])
-                nursery.start_soon(self._port.serve, nursery, self._serve_peer)
+                self._start_tasks(nursery, control_socket)
                 try:
                     self._intake.queue.resize(self._config.queue_bytes)
                 except RelayError as error:
                     log.error("the queue keeps its size: %s", error)
                 where = f"on {self._port.address}" if self._port.address else "without a port"
                 log.info("%s is running %s, in %s", credentials.own.name, where, self._site.directory)
-                async for received in signals:
-                    if received != signal.SIGHUP:
-                        self.is_restarting &= received == signal.SIGUSR1
-                        break
-                    try:
-                        self._reload()
-                    except (RelayError, OSError) as error:
-                        log.error("not reloaded: %s", error)
-                self._workers.stop()
-                await self._pooling.hand_over()
-                self._driver.read_clock()
-                for node in self._nodes.values():
-                    node.stop()
-                await self._driver.farewell()
+                await self._until_stopped(signals)
+                await self._take_leave()
                 nursery.cancel_scope.cancel()
+
+    def _start_tasks(self, nursery: trio.Nursery, control_socket: socket.socket) -> None:
+        intake, nodes, workers, pooling = self._intake, self._nodes, self._workers, self._pooling
+        read_clock = self._driver.read_clock
+        observer = Observer(self._site, self._port, intake, nodes, workers, pooling, self._tally)
+        commands = Commands(intake, nodes, pooling, observer, self._overrides, self._reload, read_clock)
+        server = ControlServer(intake, nodes, workers, pooling, read_clock, commands.run)
+        nursery.start_soon(self._maintain)
+        nursery.start_soon(self._recorder.run)
+        nursery.start_soon(observer.run, read_clock)
+        nursery.start_soon(self._call_roll)
+        nursery.start_soon(trio.serve_listeners, server.serve, [adopted(control_socket)])
+        nursery.start_soon(self._port.serve, nursery, self._serve_peer)
+
+    async def _until_stopped(self, signals: AsyncIterator[int]) -> None:
+        async for received in signals:
+            if received != signal.SIGHUP:
+                self.is_restarting &= received == signal.SIGUSR1
+                return
+            try:
+                self._reload()
+            except (RelayError, OSError) as error:
+                log.error("not reloaded: %s", error)
+
+    async def _take_leave(self) -> None:
+        self._workers.stop()
+        await self._pooling.hand_over()
+        self._driver.read_clock()
+        for node in self._nodes.values():
+            node.stop()
+        await self._driver.farewell()
 
     async def _serve_peer(self, stream: trio.SocketStream) -> None:
         await self._driver.serve(self._nodes, self._tls, stream)
@@ -217,7 +166,7 @@ class Daemon:
         """A bad config leaves the old one in force, and does not hold up a revocation."""
         credentials = load_credentials(self._site)
         try:
-            config = _checked_config(self._site, self._overrides)
+            config = checked_config(self._site, self._overrides)
             self._intake.queue.resize(config.queue_bytes)
             try:
                 self._port.move(config.listen)
@@ -257,41 +206,6 @@ class Daemon:
             node.standing.revoke(signed for owner, signed in credentials.revocations if owner == network_id)
             node.standing.renew(each.chain for each in credentials.renewed if each.network == network_id)
         self._workers.configure(jobs_of(config, credentials))
-
-    async def _run_command(self, command: control.Command) -> Any:
-        if isinstance(command, control.Reload):
-            return self._reload()
-        if isinstance(command, control.Drain):
-            return self._pooling.drain(undo=command.undo)
-        if isinstance(command, control.Checkpoint):
-            return self._checkpoint()
-        if isinstance(command, control.Status):
-            return self._observer.snapshot()
-        if isinstance(command, control.View):
-            if command.name == "overrides":
-                return self._overrides
-            return self._observer.view(command.name, command.arguments)
-        return await self._fetch(Query(command.id, command.group, command.name, command.time))
-
-    def _checkpoint(self) -> int:
-        try:
-            self._intake.queue.checkpoint()
-        except OSError as error:
-            raise RelayError(f"The site cannot save its state: {error}. Check its disk.") from None
-        return self._intake.queue.ring.head
-
-    async def _fetch(self, query: Query) -> bytes | None:
-        sender, receiver = trio.open_memory_channel[Match | RelayError | None](1)
-        refusal = None
-        for node in [self._nodes[own.network] for own in self._intake.credentials.active]:
-            self._driver.read_clock()
-            node.fetcher.fetch(query, sender.send_nowait)
-            if isinstance(answer := await receiver.receive(), Match):
-                return answer.entry.bundle.id(answer.place)
-            refusal = refusal or answer
-        if refusal:
-            raise refusal
-        return None
 
     def close(self) -> None:
         self._recorder.close()

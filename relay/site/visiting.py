@@ -16,7 +16,7 @@ from relay.peer.connection import BROKEN, Connection
 from relay.peer.driver import explain
 from relay.peer.messages import EXPECTED, Frame, Listed, State
 from relay.peer.presence import Member, read_member
-from relay.site.config import Config, Membership
+from relay.site.config import Config
 from relay.site.credentials import Credentials
 from relay.subscriptions.parsing import parse_subscription
 from relay.subscriptions.patterns import Reach, parse_patterns
@@ -54,8 +54,7 @@ class Caller(NamedTuple):
 
 def callers_of(config: Config, credentials: Credentials) -> list[Caller]:
     def caller(own: Pass) -> Caller:
-        default = config.own if own is credentials.own else Membership(config.own.subscription)
-        part = config.joined.get(own.network, default)
+        part = config.membership(own.network, is_own=own is credentials.own)
         addresses = list(dict.fromkeys(part.peers + part.seeds))
         return Caller(Network(credentials.key, own), part.subscription, addresses)
 

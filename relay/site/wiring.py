@@ -1,12 +1,22 @@
 """From a site's config and passes to what its nodes and workers are told."""
 
+from relay.local.directory import Site
 from relay.local.worker import Orders
 from relay.peer.context import Settings
 from relay.pqact.setup import LEADER_NAME
-from relay.site.config import Config, Membership
-from relay.site.credentials import Credentials
+from relay.settings import Table
+from relay.site.config import Config, load_config
+from relay.site.credentials import Credentials, load_credentials
 from relay.site.services import LEADING, SERVICES
 from relay.site.workers import Job
+
+
+def checked_config(site: Site, overrides: dict[str, Table]) -> Config:
+    config = load_config(site, overrides)
+    if ldm := config.setups.get("ldm"):
+        ldm.check()  # Or the rules of an EXEC line with a mistake would silently not run.
+    pool_network(config, load_credentials(site))
+    return config
 
 
 def jobs_of(config: Config, credentials: Credentials) -> list[Job]:
@@ -29,8 +39,8 @@ def pool_network(config: Config, credentials: Credentials) -> bytes:
 
 
 def settings_of(config: Config, credentials: Credentials, network: bytes, *, is_pools: bool) -> Settings:
-    default = config.own if network == credentials.own.network else Membership(config.own.subscription)
-    membership, pool = config.joined.get(network, default), config.pool if is_pools else None
+    membership = config.membership(network, is_own=network == credentials.own.network)
+    pool = config.pool if is_pools else None
     return Settings(
         membership.subscription,
         membership.since,

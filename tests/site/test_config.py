@@ -5,7 +5,7 @@ import pytest
 
 from relay.errors import RelayError
 from relay.local.directory import Site
-from relay.site import config
+from relay.site import config, config_keys
 from relay.site.services import SERVICES
 
 ETC = Path(__file__).parents[2] / "etc"
@@ -35,8 +35,8 @@ def test_the_defaults_bind_loopback_and_want_everything(load):
 
 def test_the_example_loads_and_has_every_setting():
     loaded, document = config.load_config(Site(ETC)), tomllib.loads((ETC / "relay.toml").read_text())
-    assert document.keys() - SERVICES.keys() == set(config._File.__struct_fields__)
-    assert document["networks"][0].keys() == set(config._NetworkTable.__struct_fields__)
+    assert document.keys() - SERVICES.keys() == set(config_keys.SiteTable.__struct_fields__)
+    assert document["networks"][0].keys() == set(config_keys.NetworkTable.__struct_fields__)
     assert loaded.rate_caps["field-station"] == 250_000
 
 

@@ -11,8 +11,7 @@ from trio.testing import wait_all_tasks_blocked
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.local import control
-from relay.queue.entries import Query
-from relay.site.daemon import Daemon
+from relay.site.commands import Commands
 from relay.site.server import ControlServer
 from tests.peer.conftest import Mesh
 
@@ -92,9 +91,10 @@ def test_a_reply_past_the_limit_is_refused_with_the_limit(monkeypatch):
 def test_a_fetch_that_one_network_had_no_room_for_is_not_called_absent(monkeypatch):
     nodes = {name: Mesh().site(name).node for name in ("one", "two")}
     nodes["two"].fetcher.fetch = lambda _, done: done(None)
-    daemon = Mock(_nodes=nodes)
-    daemon._intake.credentials.active = [Mock(network=name) for name in nodes]
-    assert trio.run(Daemon._fetch, daemon, Query(bytes(16))) is None
+    intake = Mock()
+    intake.credentials.active = [Mock(network=name) for name in nodes]
+    commands = Commands(intake, nodes, Mock(), Mock(), {}, Mock(), Mock())
+    assert trio.run(commands.run, control.Fetch(bytes(16), "", b"", 0.0)) is None
     monkeypatch.setattr(limits, "FETCHES", 0)
     with pytest.raises(RelayError, match="no room among its 0 fetches"):
-        trio.run(Daemon._fetch, daemon, Query(bytes(16)))
+        trio.run(commands.run, control.Fetch(bytes(16), "", b"", 0.0))
