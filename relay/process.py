@@ -1,5 +1,6 @@
 """Settings for a process that is relay's own, and not a user's program that imports it."""
 
+import atexit
 import gc
 import sys
 from typing import Any, cast
@@ -10,5 +11,7 @@ _ALLOCATIONS_PER_COLLECTION = 10_000
 def prepare_process() -> None:
     # Importing and relaying make many objects and few cycles.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # Searching them all for cycles on the way out would be a fifth of a short command's time.
+    atexit.register(gc.freeze)
     # sqlite-utils imports these wherever they are installed, at a cost of up to 0.3 s and 60 MB.
     cast(dict[str, Any], sys.modules).update(numpy=None, pandas=None)
