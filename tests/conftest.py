@@ -1,4 +1,4 @@
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from relay.demo.sandbox import Sandbox
+from tests import forking
 
 pytest.register_assert_rewrite("tests.cli.harness")
 
@@ -14,6 +15,15 @@ NUMBERS = count()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts(pytestconfig):
+    """The long run starts every process as a user does."""
+    forks = nullcontext() if pytestconfig.option.torture else forking.forks()
+    with forks, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("relay.demo.sandbox.Popen", forking.popen)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,12 +4,12 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, Self, TypeVar
 
 from relay import limits
@@ -57,7 +57,7 @@ class LocalSite:
         self.directory = directory / name
         self.log_file = directory / f"{name}.log"
         self.site = Site(self.directory)
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: Popen[bytes] | None = None
         self._prefix, self._group = prefix, group
         self._orphans: list[int] = []
         setup.create_site(self.site, name, listen=address, **settings)
@@ -94,9 +94,7 @@ class LocalSite:
     def start(self, *, wait: bool = True) -> None:
         with self.log_file.open("ab") as log:
             command = [*self._prefix, *RELAY, "daemon", "--site", str(self.directory)]
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=self._group
-            )
+            self.process = Popen(command, stdin=DEVNULL, stdout=log, stderr=log, process_group=self._group)
         if wait:
             self.wait_until_running()
 
@@ -156,16 +154,16 @@ class Sandbox:
     def __init__(self, directory: Path, *, is_disposable: bool = False) -> None:
         """A disposable directory is deleted if this process is killed."""
         self.directory = directory
-        self._warden = subprocess.Popen(
+        self._warden = Popen(
             ["sh", "-c", _WARDEN, "warden", *[directory] * is_disposable],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
             process_group=0,
         )
         self.sites: list[LocalSite] = []
         self._reservations: list[socket.socket] = []
-        self._commands: list[subprocess.Popen[bytes]] = []
+        self._commands: list[Popen[bytes]] = []
 
     def site(
         self, name: str, *, address: str | None = None, prefix: Sequence[str] = (), **settings: Any
@@ -192,15 +190,15 @@ class Sandbox:
         for site in starting:
             site.wait_until_running()
 
-    def spawn(self, *arguments: str | Path, **options: Any) -> "subprocess.Popen[bytes]":
+    def spawn(self, *arguments: str | Path, **options: Any) -> "Popen[bytes]":
         """Start a `relay` command. `options` are those of Popen."""
         return self.run([*RELAY, *arguments], **options)
 
-    def run(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+    def run(self, command: Sequence[str | Path], **options: Any) -> "Popen[bytes]":
         if not options.get("start_new_session"):
             options.setdefault("process_group", self._warden.pid)
         self._commands = [each for each in self._commands if each.returncode is None]
-        self._commands.append(subprocess.Popen(command, **options))
+        self._commands.append(Popen(command, **options))
         return self._commands[-1]
 
     def __enter__(self) -> Self:

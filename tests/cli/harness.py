@@ -1,18 +1,18 @@
 """Running the real commands, and looking at what they did."""
 
 import json
-import subprocess
 from itertools import pairwise, zip_longest
 from random import Random
 
 from relay import subscribe
 from relay.demo.sandbox import RELAY, wait_until
+from tests import forking
 
 
 def relay(*arguments, site=None, input=b"", ok=True, **options):
     """Run a command to its end. With `ok=None`, its exit status may be anything."""
     where = ["--site", site.directory] if site else []
-    done = subprocess.run([*RELAY, *where, *arguments], input=input, capture_output=True, **options)
+    done = forking.run([*RELAY, *where, *arguments], input, **options)
     done.said = done.stderr.decode(errors="replace")
     assert "Traceback" not in done.said, done.said
     assert ok in (None, done.returncode == 0), done.said
