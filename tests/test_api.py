@@ -200,7 +200,7 @@ def test_the_examples_in_the_manual(sandbox, tmp_path, monkeypatch):
     site.start()
     monkeypatch.setenv("RELAY_SITE", str(site.directory))
     (tmp_path / "invitation.txt").write_text(str(site.invite("program")))
-    manual = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    manual = (Path(__file__).parents[1] / "docs/manual/python.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     finite = "import functools, relay\n" + "".join(
         f"relay.{name} = functools.partial(relay.{name}, follow=False)\n"

@@ -29,7 +29,7 @@ def test_every_help_has_an_example():
 
 
 def test_every_command_and_option_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/manual/*.md"))
     for words, command in commands():
         assert " ".join(("relay", *words)) in manual
         for option in (each for each in command.params if isinstance(each, click.Option)):

@@ -1,4 +1,4 @@
-"""Types a page's commands, as a new user would. It runs in a network namespace, so any port is free."""
+"""Types some pages' commands, as a new user would. It runs in a network namespace, so any port is free."""
 
 import os
 import re
@@ -48,7 +48,7 @@ def type_in(line, running):
         wait_until(Path(os.environ["RELAY_SITE"], "control").exists, "the site to start")
 
 
-def follow(page):
+def follow(pages):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     Path("output").mkdir()
     Path("output/wrf.nc").write_bytes(b"a forecast")
@@ -58,7 +58,7 @@ def follow(page):
         Path("invitation.txt").write_text(str(upstream.invite("newcomer", publish="wx.model.*")))
         with Publisher(upstream.directory) as publisher:
             publisher.publish("wx.text.metar", "KOUN", b"KOUN 020853Z 18010KT")
-        for number, line in enumerate(commands_in(page)):
+        for number, line in enumerate(line for page in pages for line in commands_in(page)):
             if line.startswith(("relay init", "relay join")):
                 running.close()
                 os.environ["RELAY_SITE"] = f"site-{number}"
@@ -68,4 +68,4 @@ def follow(page):
 
 
 if __name__ == "__main__":
-    follow(Path(sys.argv[1]))
+    follow(map(Path, sys.argv[1:]))

@@ -10,22 +10,31 @@ import click
 import pytest
 
 from relay import cli
-from relay.site.config import parse_config
+from relay.errors import Reason
+from relay.site import config
+from relay.site.services import SERVICES
 from relay.subscriptions.parsing import load_subscription
 from tests.docs import newcomer
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+MANUAL = ROOT / "docs/manual"
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+GUIDES = {
+    "readme": [ROOT / "README.md"],
+    "reader": [MANUAL / "start.md"],
+    "site": [MANUAL / "site.md", MANUAL / "publishing.md"],
+    "network": [MANUAL / "network.md"],
+}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reader.md", "docs/site.md", "docs/network.md"])
-def test_a_guide_works_as_it_is_written(page, tmp_path):
+@pytest.mark.parametrize("pages", GUIDES.values(), ids=GUIDES)
+def test_a_guide_works_as_it_is_written(pages, tmp_path):
     alone = [program("unshare"), "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
     if subprocess.run([*alone, program("ip"), "link"], capture_output=True).returncode:
         pytest.skip("this user may not make network namespaces")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    command = [*alone, "--mount-proc", sys.executable, "-P", newcomer.__file__, ROOT / page]
+    command = [*alone, "--mount-proc", sys.executable, "-P", newcomer.__file__, *pages]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
 
 
@@ -60,13 +69,32 @@ def test_its_links_lead_somewhere(page):
         ]
 
 
+def test_the_readme_lists_every_page_and_files_name_only_pages_that_exist():
+    pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
+    assert pages_named_in([ROOT / "README.md"]) == pages
+    assert (
+        pages_named_in([*ROOT.glob("etc/*"), *ROOT.glob("relay/**/*.py"), *ROOT.glob("sims/*.py")]) <= pages
+    )
+
+
+def pages_named_in(files):
+    return {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+
+
+def test_every_setting_and_reason_is_in_the_manual():
+    manual = "".join(page.read_text() for page in MANUAL.glob("*.md"))
+    shown = set(re.findall(r"(?<=[`.[])[\w-]+(?=[`\]])|\w+(?= = )", manual))
+    settings = {*config._EXAMPLES, *(key for each in SERVICES.values() for key in each.setup.EXAMPLES)}
+    assert not {*settings, *Reason} - shown
+
+
 def test_the_settings_and_subscriptions_that_are_shown_load(tmp_path):
     pages = (page for page in PAGES if page.name != "simulator.md")
-    blocks = [block for page in pages for block in re.findall(r"(?ms)^```toml\n(.*?)^```", page.read_text())]
-    for block in blocks:
+    for block in re.findall(r"(?s)```toml\n(.*?)```", "".join(page.read_text() for page in pages)):
         for name in re.findall(r'password_file = "([\w.]*)"', block):
             (tmp_path / name).write_text("secret")
-        assert parse_config(block, tmp_path / "relay.toml") != parse_config("", tmp_path / "relay.toml")
+        file = tmp_path / "relay.toml"
+        assert config.parse_config(block, file) != config.parse_config("", file)
     assert all(
         load_subscription(str(path)).terms("idd.ids+ddplus.warnings").urgent
         for path in ROOT.glob("etc/*.sub")

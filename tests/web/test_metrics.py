@@ -48,7 +48,7 @@ def test_the_alerts_fire_when_they_should():
 def test_the_alerts_and_the_manual_name_real_metrics():
     real = {sample.name for sample in samples(every_metric())}
     assert set(re.findall(r"relay_\w+", (ROOT / "etc/alerts.yml").read_text())) <= real
-    manual = (ROOT / "docs/web.md").read_text() + (ROOT / "docs/pools.md").read_text()
+    manual = (ROOT / "docs/manual/web.md").read_text()
     assert set(re.findall(r"relay_\w+", manual)) == real
 
 

@@ -1,4 +1,4 @@
-"""Letters as news articles, and back. The format is in docs/nntp.md."""
+"""Letters as news articles, and back. The format is in docs/gateways.md."""
 
 import re
 import time
