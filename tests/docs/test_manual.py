@@ -12,6 +12,7 @@ import pytest
 from relay import cli
 from relay.errors import Reason
 from relay.site import config
+from relay.site.config_keys import NetworkTable, PoolTable, SiteTable
 from relay.site.services import SERVICES
 from relay.subscriptions.parsing import load_subscription
 from tests.docs import newcomer
@@ -84,8 +85,9 @@ def pages_named_in(files):
 def test_every_setting_and_reason_is_in_the_manual():
     manual = "".join(page.read_text() for page in MANUAL.glob("*.md"))
     shown = set(re.findall(r"(?<=[`.[])[\w-]+(?=[`\]])|\w+(?= = )", manual))
-    settings = {*config._EXAMPLES, *(key for each in SERVICES.values() for key in each.setup.EXAMPLES)}
-    assert not {*settings, *Reason} - shown
+    tables = [table.__struct_fields__ for table in (SiteTable, NetworkTable, PoolTable)]
+    tables += [service.setup.EXAMPLES for service in SERVICES.values()]
+    assert not set(Reason).union(*tables) - shown
 
 
 def test_the_settings_and_subscriptions_that_are_shown_load(tmp_path):
