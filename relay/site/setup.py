@@ -22,6 +22,8 @@ from relay.trust.invitations import Invitation
 from relay.trust.keys import Key
 from relay.trust.passes import NEVER, Pass, found_network
 
+_OVERRULED = "Not for a network that has a `want` of its own. Change that one, in its table below."
+
 
 def create_site(site: Site, name: str, **settings: str | bool | None) -> None:
     key = Key()
@@ -110,6 +112,8 @@ def join(
                 table["peers"] = list(document.pop("peers"))
             if want is not None:
                 table["want"] = str(Path(want).absolute()) if is_file(want) else want
+                if "want" in document:
+                    document.item("want").comment(_OVERRULED)
             if since is not None:
                 table["since"] = since
         credentials.passes = [each for each in credentials.passes if each.network != member.network] + [
@@ -125,6 +129,7 @@ def _table_of(document: tomlkit.TOMLDocument, member: Pass) -> Any:
         if table["id"].lower() == member.network.hex():
             return table
     table = tomlkit.table()
+    table.trivia.indent = "\n"
     table["id"] = member.network.hex()
     table["id"].comment(member.network_name)
     tables.append(table)

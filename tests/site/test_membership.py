@@ -87,6 +87,7 @@ def test_join_peers_and_reload_on_a_running_daemon(sandbox):
 
     config = site.site.config_file
     good = config.read_text()
+    assert 'want = "*" # Not for a network that has a `want` of its own' in good
     config.write_text("wnat = 1\n" + good)
     assert "relay.toml:1: " in relay("reload", site=site, ok=False).said
     site.process.send_signal(signal.SIGHUP)
