@@ -33,7 +33,8 @@ def forks():
     """Within this, `popen` and `run` fork where they can."""
     global _forker
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.DEVNULL), ours:
+    # Forks keep its `sys.stdout`, which must not expect to be able to seek.
+    with subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.PIPE), ours:
         theirs.close()
         _forker = Forker(ours)
         try:
@@ -97,8 +98,9 @@ class Fork:
         self.args, self.returncode, self._forker = command, None, _forker
         start = {"command": command, "cwd": os.path.abspath(cwd), "group": process_group}
         with open(os.devnull, "r+b") as nothing:
-            files = [nothing if each == subprocess.DEVNULL else each for each in map(streams.get, STREAMS)]
-            descriptors = [file.fileno() if file else number for number, file in enumerate(files)]
+            files = [streams.get(name, number) for number, name in enumerate(STREAMS)]
+            files = [nothing if each == subprocess.DEVNULL else each for each in files]
+            descriptors = [each if isinstance(each, int) else each.fileno() for each in files]
             self.pid = _forker.ask(start | {"environment": dict(os.environ)}, descriptors)
 
     def poll(self):

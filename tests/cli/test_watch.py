@@ -8,6 +8,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from relay.demo.sandbox import RELAY, wait_until
@@ -235,7 +236,7 @@ def test_files_in_a_new_directory_keep_their_turn(sandbox, hub, group, folder):
     watcher = start(sandbox, hub, folder, "-g", group, "--settle", "0")
     pass_marker(watcher, folder)
     watcher.process.send_signal(signal.SIGSTOP)
-    os.waitpid(watcher.process.pid, os.WUNTRACED)
+    wait_until(lambda: psutil.Process(watcher.process.pid).status() == psutil.STATUS_STOPPED, "it to stop")
     for name in (names := ["1", "new/2", "3", "newer/4"]):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(b"data")
