@@ -4,9 +4,10 @@ import select
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from relay.errors import RelayError
 from relay.files import lock_file
@@ -29,6 +30,8 @@ class Supply(ABC):
     def __init__(self) -> None:
         self.unfinished: deque[Product] = deque()
         """The rest of the bundle. The caller takes each product off the left once it has dealt with it."""
+        self.sift: Callable[[Any, list[int]], list[int]] | None = None
+        """Given a bundle's `Columns` and indexes, it returns those that are of use. A supply need not ask."""
 
     @abstractmethod
     def refill(self) -> None:

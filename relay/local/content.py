@@ -1,5 +1,6 @@
 """Reading what a publisher is given: a small product into memory, a large one as a file to read twice."""
 
+import errno
 import io
 import os
 import stat
@@ -15,24 +16,36 @@ Content: TypeAlias = Buffer | os.PathLike[str] | BinaryIO
 
 def load(content: Content) -> bytes | BinaryIO:
     """A file that is returned is the caller's to close."""
+    if hasattr(content, "__fspath__"):
+        return _read(os.fspath(content))
     if isinstance(content, bytes | bytearray | memoryview):
         data = bytes(content)
         return data if len(data) <= limits.CHUNK_BYTES else io.BytesIO(data)
     if isinstance(content, str):
         raise TypeError("data must be bytes, a Path or a binary file. For text, pass text.encode().")
-    if not isinstance(content, os.PathLike):
-        return _copied(content, limits.CHUNK_BYTES)
-    file = open(content, "rb", buffering=0)  # noqa: SIM115
-    status = os.fstat(file.fileno())
-    if stat.S_ISREG(status.st_mode) and status.st_size > limits.CHUNK_BYTES:
-        return file
-    with file:
-        return _copied(file, status.st_size)
+    return _copied(content)
 
 
-def _copied(source: BinaryIO, expected: int) -> bytes | BinaryIO:
-    data = source.read(expected + 1)
-    while len(data) <= limits.CHUNK_BYTES and (more := source.read(io.DEFAULT_BUFFER_SIZE)):
+def _read(path: str) -> bytes | BinaryIO:
+    """A file object would double the cost of a small file."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        status, start = os.fstat(descriptor), b""
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if stat.S_ISREG(status.st_mode):
+            if status.st_size > limits.CHUNK_BYTES:
+                return open(os.dup(descriptor), "rb", buffering=0)
+            if len(start := os.read(descriptor, status.st_size + 1)) == status.st_size:
+                return start
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return _copied(file, start)
+    finally:
+        os.close(descriptor)
+
+
+def _copied(source: BinaryIO, data: bytes = b"") -> bytes | BinaryIO:
+    while len(data) <= limits.CHUNK_BYTES and (more := source.read(limits.CHUNK_BYTES + 1)):
         data += more
     if len(data) <= limits.CHUNK_BYTES:
         return data

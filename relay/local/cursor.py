@@ -214,6 +214,8 @@ class Cursor(Supply):
         indexes = [index for index in entry.shown if index >= done and index not in skipped]
         if not indexes or (record.received < self._since and record.position < self._dated_below):
             return []
+        if self.sift and not entry.listed and not (indexes := self.sift(columns, indexes)):
+            return []
         whole = self._log.read(record.position) if self._with_bodies and not record.body else record
         if whole and self._log.is_whole(entry):
             entry.bundle.bodies = whole.body

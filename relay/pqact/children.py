@@ -16,6 +16,7 @@ from typing import IO
 from relay import limits
 from relay.pqact.jobs import Failure
 from relay.product import Buffer
+from relay.words import format_ending
 
 _START_TIME = 18
 
@@ -84,8 +85,7 @@ class Child:
 
     @property
     def ending(self) -> str:
-        status = self.status or 0
-        return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return format_ending(self.status or 0)
 
     @property
     def is_open(self) -> bool:

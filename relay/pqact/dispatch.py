@@ -12,6 +12,8 @@ from relay.pqact.jobs import Job
 from relay.pqact.lanes import FAILURES, Lane, Workshop
 from relay.pqact.ties import Ties
 
+_GLANCE = 0.001
+
 
 class Dispatcher:
     def __init__(self, shop: Workshop) -> None:
@@ -88,14 +90,18 @@ class Dispatcher:
     def _is_busy(self, destination: str) -> bool:
         return destination in self.lanes or self._shop.backlog.is_parked(destination)
 
-    def let_decoders_catch_up(self) -> None:
-        """A moment's wait for a quick decoder costs far less than copying its products to the backlog."""
-        deadline = (now := time.monotonic()) + limits.DECODER_COURTESY
-        while now < deadline and (lanes := [lane for lane in self.lanes.values() if lane.is_keeping_up(now)]):
-            wait_for([event for lane in lanes for event in lane.events()], deadline - now)
-            now = time.monotonic()
-            for lane in lanes:
-                lane.advance(now)
+    def let_decoders_catch_up(self, *, wholly: bool = False) -> None:
+        """Until their jobs are in their pipes or, with `wholly`, have been read. See `Feeder.credit`."""
+        feeders = {lane: each for lane in self.lanes.values() if (each := lane.worth_awaiting(wholly))}
+        while feeders := {
+            lane: each for lane, each in feeders.items() if lane.worth_awaiting(wholly) is each
+        }:
+            started = time.monotonic()
+            wait_for([event for lane in feeders for event in lane.events()], _GLANCE)
+            for lane in feeders:
+                lane.advance(time.monotonic())
+            for feeder in feeders.values():
+                feeder.credit -= time.monotonic() - started
 
     def retry_failures(self) -> None:
         """Those that someone has asked for join the end of their lines."""

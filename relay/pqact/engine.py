@@ -12,6 +12,7 @@ from typing import Any
 from xxhash import xxh32_hexdigest
 
 from relay import limits
+from relay.codec.bundle import Columns
 from relay.errors import Reason, RelayError
 from relay.files import lock_file
 from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, Backlog
@@ -115,6 +116,13 @@ class Engine:
                 log.error("%s", self._book.problems[0])
             self._decoders.dismiss_idle(time.monotonic(), Action.PYTHON)
 
+    def sift(self, columns: Columns, indexes: list[int]) -> list[int]:
+        """Those of a bundle's products that `take` has to be given."""
+        with self._lock:
+            if 0 < len(chosen := self._planner.sift(columns, indexes)) < len(columns.sizes):
+                self._planned_bytes += sum(columns.sizes) - sum([columns.sizes[index] for index in chosen])
+            return chosen
+
     def take(self, products: Iterable[Product]) -> None:
         """Decide what to do with products. That is done once there is a batch of them, or at `act`."""
         with self._working():
@@ -126,7 +134,7 @@ class Engine:
             self._ids += [product.id for product in taken]
             self._planned_bytes += sum([product.size for product in held])  # One job keeps its whole bundle.
             # With few destinations there is little to gain by gathering, and a decoder should not starve.
-            enough = min(len(self._planner.plan) * limits.BUNDLE_BYTES, limits.ACTION_BATCH_BYTES)
+            enough = min(len(self._planner.plan) * limits.CHUNK_BYTES, limits.ACTION_BATCH_BYTES)
             if self._planned_bytes >= enough or len(self._ids) >= limits.ACTION_BATCH_PRODUCTS:
                 self.act()
                 self._dispatcher.let_decoders_catch_up()
@@ -169,7 +177,7 @@ class Engine:
         """Make durable all that has been taken, done or not. Another thread may call this."""
         with self._working():
             self._dispatch()
-            self._dispatcher.let_decoders_catch_up()
+            self._dispatcher.let_decoders_catch_up(wholly=True)
             self._save()
             self.backlog.commit()
             self._journal.rotate()

@@ -16,6 +16,7 @@ from relay.words import format_duration
 
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.001, 0.25
 _PIECES_PER_TURN = 32
+_COPYING_RATE = 100e6
 
 
 class Feeder:
@@ -35,6 +36,10 @@ class Feeder:
         self.active_at = now
         self.is_spent = False
         """It has taken its last job."""
+        self.credit = 0.0
+        """For how long the other rules may still wait for it, rather than copy its jobs to the backlog.
+        Each byte that it takes earns what copying that would have cost."""
+        self._earn(first.product.size + limits.PIPE_BYTES)
         self._action = action
         self._ends: list[int] = []
         self._offset = self._consumed = self._finished_at = 0
@@ -44,6 +49,7 @@ class Feeder:
         self._complaint = b""
 
     def feed(self, waiting: deque[Job], now: float) -> None:
+        before = self.child.written
         if not self.taken:
             self.active_at = now
         if not (self.child.is_open or self.is_spent):  # It was started with its only job.
@@ -58,15 +64,16 @@ class Feeder:
                 self._broken = True
             if self._unwritten:
                 break
-        if self.is_spent and (self._broken or not self._is_writing):
+        if self.is_spent and not self.is_writing:
             self.child.close_input()
+        self._earn(self.child.written - before)
+
+    def _earn(self, size: int) -> None:
+        self.credit = min(self.credit + size / _COPYING_RATE, limits.DECODER_COURTESY)
 
     @property
-    def _is_writing(self) -> bool:
-        return bool(self._unwritten or self._rest)
-
-    def is_reading(self, now: float) -> bool:
-        return self._is_writing and not self._broken and now < self.active_at + limits.DECODER_COURTESY
+    def is_writing(self) -> bool:
+        return bool(self._unwritten or self._rest) and not self._broken
 
     def _fill(self, waiting: deque[Job]) -> bool:
         pieces: list[Buffer] = []
@@ -134,7 +141,7 @@ class Feeder:
             )
 
     def events(self) -> Iterable[tuple[int, int]]:
-        return self.child.events(writing=self._is_writing and not self._broken)
+        return self.child.events(writing=self.is_writing)
 
     def patience(self, now: float) -> float:
         """How long until it needs a look. Nothing signals that a pipe has been emptied."""

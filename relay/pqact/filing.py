@@ -61,10 +61,8 @@ class Files:
         return os.open(full, _WRITING | os.O_APPEND, 0o666), full
 
     def replace(self, job: Job, pieces: Iterable[Buffer]) -> None:
-        path = self.places.prepare(job.args[-1], job.step)
-        try:
-            holding = os.open(path, os.O_PATH)
-        except FileNotFoundError:
+        path, holding = self._find(job.args[-1], job.step)
+        if holding is None:
             return self._put(path, job, pieces, None)
         try:
             old = os.fstat(holding)
@@ -74,6 +72,20 @@ class Files:
                 self._put(path, job, pieces, old)
         finally:
             self.disposal.add(holding)
+
+    def _find(self, path: str, step: Step) -> tuple[str, int | None]:
+        """The full path, and a descriptor for what is there."""
+        if full := self.places.guess(path, step):
+            with suppress(OSError):
+                holding = os.open(full, os.O_PATH | os.O_NOFOLLOW)
+                if stat.S_ISREG(os.fstat(holding).st_mode):
+                    return full, holding
+                os.close(holding)
+        full = self.places.prepare(path, step)
+        try:
+            return full, os.open(full, os.O_PATH)
+        except FileNotFoundError:
+            return full, None
 
     def _put(self, path: str, job: Job, pieces: Iterable[Buffer], old: os.stat_result | None) -> None:
         draft = f"{path.rpartition('/')[0]}/{self._draft}"
@@ -135,7 +147,7 @@ def _runs(pieces: Iterable[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
     for piece in pieces:
         run.append(piece)
         length += len(piece)
-        if length >= limits.ACTION_BATCH_BYTES or len(run) == _MOST_PIECES:
+        if length >= limits.BUNDLE_BYTES or len(run) == _MOST_PIECES:
             yield run, length
             run, length = [], 0
     if length:

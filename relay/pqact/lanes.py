@@ -85,7 +85,10 @@ class Lane:
                 self._attend(self._feeder, now)
             if first := self._first():
                 action = ACTIONS[first.step.action]
-                self._store(action) if isinstance(action, Store) else self._feed(action, first, now)
+                if isinstance(action, Store):
+                    self._store(action)
+                else:
+                    self._feed(action, first, now)
             if self._feeder and not self._feeder.taken:
                 self._shop.decoders.keep(self.destination, self._feeder, now)
                 self._feeder = None
@@ -101,13 +104,8 @@ class Lane:
         if self._stored_after is None:
             self._next.extend(self._newest)
             self._newest.clear()
-        return (
-            self._next[0]
-            if self._next
-            else self._feeder.taken[0]
-            if self._feeder and self._feeder.taken
-            else None
-        )
+        jobs = self._next or (self._feeder and self._feeder.taken)
+        return jobs[0] if jobs else None
 
     def _store(self, action: Store) -> None:
         for _ in range(min(len(self._next), limits.ACTION_PAGE)):
@@ -185,17 +183,18 @@ class Lane:
         else:
             for job in self._newest:
                 shop.save(job, destination, State.QUEUED)
-        saved, kept = (
-            [job for job in self._next if shop.save(job, destination, State.QUEUED)],
-            limits.ACTION_PAGE,
-        )
+        saved = [job for job in self._next if shop.save(job, destination, State.QUEUED)]
+        kept = limits.ACTION_PAGE
         self._next, self._newest = deque(saved[:kept]), deque()
         if saved[kept:]:
             self._stored_after = saved[kept].row - 1
 
-    def is_keeping_up(self, now: float) -> bool:
-        """Whether it has more to write to a decoder that is busy reading."""
-        return bool(self._feeder and self._feeder.is_reading(now))
+    def worth_awaiting(self, wholly: bool) -> Feeder | None:
+        """Its feeder, if that has credit and is busy with jobs that are not in the backlog."""
+        feeder = self._feeder
+        if feeder and feeder.credit > 0 and feeder.taken and not feeder.taken[-1].row:
+            return feeder if feeder.is_writing or (wholly and feeder.child.is_open) else None
+        return None
 
     def events(self) -> Iterable[tuple[int, int]]:
         return self._feeder.events() if self._feeder else ()

@@ -3,10 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from operator import not_
 
 from relay import limits
+from relay.codec.bundle import Columns
 from relay.errors import Reason
 from relay.pqact.actions import ACTIONS, Store
 from relay.pqact.jobs import Job, Step
@@ -14,7 +15,9 @@ from relay.pqact.lanes import Workshop
 from relay.pqact.rulebook import Rulebook
 from relay.pqact.rules import Firing, Rule
 from relay.pqact.ties import Ties, note_reads
-from relay.product import Product
+from relay.product import Product, decode_name
+
+_SAMPLE = 4
 
 
 class Planner:
@@ -31,11 +34,33 @@ class Planner:
             for rule, step in book.steps.items()
         }
 
+    def sift(self, columns: Columns, indexes: list[int]) -> list[int]:
+        """Those of a bundle's products that a rule may take. The rest are counted, and need not be built."""
+        count = len(columns.names)
+        if count > _SAMPLE and all(self._may_take(columns, slice(0, None, count // _SAMPLE))):
+            return indexes  # `take` would only do most of the work again.
+        likely = self._may_take(columns, slice(None))
+        chosen = [index for index in indexes if likely[index]]
+        if left := len(indexes) - len(chosen):
+            scores = self._shop.scores
+            scores.products += left
+            scores.unmatched += left
+            last = islice((index for index in reversed(indexes) if not likely[index]), limits.UNMATCHED_NAMES)
+            scores.last_unmatched += [(columns.group, decode_name(columns.names[each])) for each in last][
+                ::-1
+            ]
+        return chosen
+
+    def _may_take(self, columns: Columns, part: slice) -> Sequence[object]:
+        by_file = [each.may_take(columns, part) for each in self._rulesets] or [[False] * len(columns.names)]
+        return by_file[0] if len(by_file) == 1 else list(map(any, zip(*by_file, strict=True)))
+
     def take(self, products: list[Product]) -> list[Product]:
         """Returns those that a rule took."""
         fired = self._firings_of(products)
         self._shop.scores.products += len(products)
-        self._count_unmatched(list(compress(products, map(not_, fired))))
+        if not all(fired):
+            self._count_unmatched(list(compress(products, map(not_, fired))))
         plan, routes, replaying, now = self.plan, self._routes, self._replaying, time.time()
         careful = self._waits or self._ties.any or self._filed
         jobs: list[tuple[str, Job]] = []

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from os import PathLike
 from typing import TypeAlias
 
 from relay import limits
+from relay.codec.bundle import Columns
 from relay.pqact.parsing import parse_rules
 from relay.pqact.problems import Problem, raise_errors, read_text
 from relay.pqact.rules import Firing, Rule
@@ -17,6 +19,8 @@ from relay.subscriptions.patterns import PatternLists
 
 _Candidates: TypeAlias = Sequence[tuple[Rule, bool]]
 """Rules that may fire, each with whether its pattern must still be searched for."""
+_Shortlist: TypeAlias = tuple[Sequence[Firing], _Candidates] | None
+"""The firings, if all names with this shortlist have the same, or else the rules to try. None for neither."""
 
 
 class _Selectors:
@@ -28,10 +32,12 @@ class _Selectors:
         numbers = {selector: number for number, selector in enumerate([*lists, *feedtypes])}
         self.of_rule = [numbers[rule.groups or rule.feedtype] for rule in rules]
         self._lists = PatternLists(lists)
+        self._has_lists = bool(lists)
         self._feedtypes = list(enumerate(feedtypes, len(lists)))
 
     def satisfied_by(self, group: str, feedtype: int) -> tuple[int, ...]:
-        return *self._lists.taking(group), *(number for number, each in self._feedtypes if each & feedtype)
+        by_group = self._lists.taking(group) if self._has_lists else ()
+        return *by_group, *(number for number, each in self._feedtypes if each & feedtype)
 
 
 class RuleSet:
@@ -83,26 +89,28 @@ class RuleSet:
         return list(self.firings_of([product])[0])
 
     def firings_of(self, products: Iterable[Product]) -> list[Sequence[Firing]]:
-        results: list[Sequence[Firing]] = []
-        select, sift, shortlist, only = (
-            self._selected,
-            self._patterns.candidates,
-            self._shortlist,
-            self._pattern,
-        )
-        for product in products:
-            firings: Sequence[Firing] = ()
-            if selected := select(product.group, product.attributes.get(FEEDTYPE_KEY)):
-                name = encode_name(product.name)
-                if not only or only.search(name):
-                    firings, candidates = shortlist(selected, *sift(name) or ())
-                    if candidates:
-                        firings = _fire(candidates, product, name)
-            results.append(firings)
-        return results
+        products, select = list(products), self._selected
+        names = [encode_name(product.name) for product in products]
+        selections = [select(product.group, product.attributes.get(FEEDTYPE_KEY)) for product in products]
+        return [
+            (found[0] or _fire(found[1], product, name)) if found else ()
+            for found, product, name in zip(self._shortlists(selections, names), products, names, strict=True)
+        ]
 
-    def _make_shortlist(self, selected: frozenset[int], *sifted: int) -> tuple[Sequence[Firing], _Candidates]:
-        """The firings, if they are the same for every name that is sifted so. If not, the rules to try."""
+    def may_take(self, columns: Columns, part: slice = slice(None)) -> Sequence[object]:
+        """Something true for each product that may fire a rule, and for few others."""
+        names, carried = columns.names[part], columns.attributes.get(FEEDTYPE_KEY)
+        selections = map(self._selected, repeat(columns.group), carried[part] if carried else repeat(None))
+        return self._shortlists(selections, names)
+
+    def _shortlists(self, selections: Iterable[frozenset[int]], names: list[bytes]) -> list[_Shortlist]:
+        shortlist, sift, only = self._shortlist, self._patterns.candidates, self._pattern
+        return [
+            shortlist(selected, *sift(name) or ()) if selected and (not only or only.search(name)) else None
+            for selected, name in zip(selections, names, strict=False)
+        ]
+
+    def _make_shortlist(self, selected: frozenset[int], *sifted: int) -> _Shortlist:
         certain = {index: True for selector in selected for index in self._catch_alls.get(selector, ())}
         for place in sifted or range(len(self._sifted)):
             if place < len(self._sifted) and self._selectors.of_rule[self._sifted[place]] in selected:
@@ -118,7 +126,7 @@ class RuleSet:
             firings.append(Firing(rule, rule.template.constant))
             if rule.stop:
                 break
-        return tuple(firings), ()
+        return (tuple(firings), ()) if firings else None
 
 
 def _fire(candidates: _Candidates, product: Product, name: bytes) -> list[Firing]:

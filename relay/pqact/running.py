@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 from relay import limits
+from relay.codec.bundle import Columns
 from relay.consumer import Supply
 from relay.errors import RelayError
 from relay.pqact.children import wait_for
@@ -41,7 +42,7 @@ def run(
     setup: Callable[[], Setup],
     *,
     follow: bool = True,
-    admit: Admit = lambda _: None,
+    admit: Admit | None = None,
 ) -> None:
     """Until the owner stops it or, without `follow`, until all is done and the children have ended.
 
@@ -60,19 +61,32 @@ def run(
 
 
 def _work(
-    engine: Engine, supply: Supply, owner: Owner, setup: Callable[[], Setup], follow: bool, admit: Admit
+    engine: Engine,
+    supply: Supply,
+    owner: Owner,
+    setup: Callable[[], Setup],
+    follow: bool,
+    admit: Admit | None,
 ) -> None:
-    maintained_at = 0.0
+    def sift(columns: Columns, indexes: list[int]) -> list[int]:
+        if owner.take_reload():
+            engine.reload(setup)
+        # `refill` reads on until something gets through, which must not put off the maintenance.
+        return indexes if time.monotonic() > maintain_at else engine.sift(columns, indexes)
+
+    maintain_at = 0.0
+    supply.sift = None if admit else sift
     while not owner.stopping:
         supply.refill()
         if owner.take_reload():
             engine.reload(setup)
-        if time.monotonic() > maintained_at + _MAINTENANCE_INTERVAL:
+        if time.monotonic() > maintain_at:
             engine.act()
             owner.publish(engine.maintain())
-            maintained_at = time.monotonic()
+            maintain_at = time.monotonic() + _MAINTENANCE_INTERVAL
         if supply.unfinished:
-            admit(supply.unfinished)
+            if admit:
+                admit(supply.unfinished)
             engine.take(supply.unfinished)
             supply.unfinished.clear()
             continue

@@ -123,13 +123,13 @@ class Log:
         """Products of a record. Bodies that it was read without are read when they are asked for."""
         return entry.products(indexes, record.received, partial(self._content, record, entry))
 
-    def _content(self, record: Record, entry: Entry, index: int) -> Iterator[Buffer]:
-        if entry.bundle.large:
-            yield from (self._body(record, chunk) for chunk in entry.chunks)
-        else:
-            if len(entry.bundle.bodies) < record.body_length:
-                entry.bundle.bodies = self._body(record, record.position)
-            yield entry.bundle.body(index)
+    def _content(self, record: Record, entry: Entry, index: int) -> Iterable[Buffer]:
+        bundle = entry.bundle
+        if bundle.large:
+            return (self._body(record, chunk) for chunk in entry.chunks)
+        if len(bundle.bodies) < record.body_length:
+            bundle.bodies = self._body(record, record.position)
+        return (bundle.body(index),)
 
     def _body(self, entry: Record, position: int) -> bytes:
         if record := self._read(position, with_body=True):

@@ -118,6 +118,7 @@ def feedtype_in(group: str, carried: str | int | None = None) -> int:
     return own if own & (feed or ANY) else feed or EXP
 
 
+@lru_cache(limits.CACHED_GROUPS)
 def _lenient(text: str) -> int:
     try:
         return parse_feedtype(text)

@@ -104,6 +104,7 @@ class RegexSet:
         self.certain = [whole for _, whole in sieves]
         """For each pattern, whether being a candidate proves that it matches."""
         self._set = re2.Set.SearchSet(_options(limits.RULE_SET_MEMORY))
+        self._match = self._set._set.Match
         try:
             for text, _ in sieves:
                 self._set.Add(text)
@@ -116,8 +117,8 @@ class RegexSet:
 
     def candidates(self, text: bytes) -> list[int] | None:
         """Indices in no order, with one extra past the end. None if each pattern must be tried alone."""
-        indices: list[int] | None = self._set.Match(text)
-        return indices
+        indices: list[int] = self._match(text)
+        return indices or None
 
 
 def _options(memory: int = 8 * limits.MIB) -> Any:

@@ -50,6 +50,17 @@ def test_a_stuck_decoder_delays_only_its_rule_and_gets_each_product_once_across_
     assert acted(tmp_path, None) == {"open": b""} | dict.fromkeys(("slow", "quick", "file"), everything)
 
 
+def test_products_for_a_quick_decoder_are_not_copied_to_the_backlog(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "DECODER_COURTESY", 30)
+    monkeypatch.setattr("relay.pqact.feeding._COPYING_RATE", 1)
+    products, everything = numbered(3, 3 * limits.PIPE_BYTES)
+    with running(tmp_path, 'ANY\t.\tPIPE\tsh -c "cat >out"') as engine:
+        engine.take(products)
+        engine.sync()
+        assert not engine.backlog.counts and not engine.status()["waiting"]
+    wait_for(tmp_path / "data/out", everything)
+
+
 def test_a_decoder_that_dies_is_restarted_with_what_it_had_not_read(tmp_path):
     products, everything = numbered(6)
     rule = 'ANY\t.\tPIPE\tsh -c "dd bs=10 count=2 status=none >>out; exit 3"'
