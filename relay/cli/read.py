@@ -95,7 +95,7 @@ def read(
 
 def _keep(folder: "Folder | None", as_json: bool, products: Iterable[Product]) -> None:
     for product in products:
-        file = str(folder.write(product)) if folder and not product.on_demand else None
+        file = folder.write(product) if folder and not product.on_demand else None
         print_product(product, as_json, file=file)
     sys.stdout.flush()
 

@@ -80,7 +80,7 @@ def decode(sources: tuple[str, ...], output: str, folder: Path | None) -> None:
             raise RelayError(
                 "This text is not from a news article, so its data has no name. Use -o, not --to."
             )
-        click.echo(printable(str(files.write(each))))
+        click.echo(printable(files.write(each)))
     return files.sync()
 
 

@@ -36,29 +36,25 @@ class Folder:
         self._root = os.fsencode(directory)
         self._unsynced: set[bytes] = set()
 
-    def write(self, product: Product) -> Path:
+    def write(self, product: Product) -> str:
+        """Gives the file's path."""
         *parents, leaf = path_parts(encode_name(product.name))
         directory = self._directory([product.group.encode(), *parents])
         draft, path = directory + b"/" + _DRAFT, directory + b"/" + leaf
-        _remove(draft)
         try:
-            with open(draft, "xb", buffering=0) as file:
-                offset = 0
-                for chunk in product.chunks():
-                    files.write_at(file.fileno(), offset, chunk)
-                    offset += len(chunk)
+            _fill(draft, product.chunks())
             if what := self.protected(os.fsdecode(self._real_root + path[len(self._root) :])):
                 detail = f"{os.fsdecode(path)} is {what}, so the product of that name is put beside it"
                 log.warning("%s: %s", Reason.NO_RIGHT, printable(detail))
                 self._put(draft, path := _place(directory, leaf, _tag_of_file(draft)))
-            elif os.path.lexists(path):
+            elif _exists(path):
                 path = self._share_name(directory, leaf, draft, late=product.late)
             else:
                 self._put(draft, path)
         except OSError as error:
             _remove(draft)
             raise OSError(error.errno, error.strerror, path) from None
-        return Path(os.fsdecode(path))
+        return os.fsdecode(path)
 
     def _directory(self, parts: list[bytes]) -> bytes:
         directory = self._root
@@ -68,7 +64,7 @@ class Folder:
                 part = _tagged(part, _tag([part]))
             if not mode:
                 os.makedirs(directory + b"/" + part)
-                self._unsynced.add(directory)
+                self._unsynced.add(directory + b"/" + part)
             directory += b"/" + part
         return directory
 
@@ -77,7 +73,7 @@ class Folder:
         holder = _tag_of_file(path)
         if holder == tag:
             os.unlink(draft)
-            self._unsynced |= {path, directory}
+            self._unsynced.add(path)
             return path
         if late or not holder:
             path = _place(directory, leaf, tag)
@@ -93,7 +89,7 @@ class Folder:
 
     def _put(self, draft: bytes, path: bytes) -> None:
         os.replace(draft, path)
-        self._unsynced |= {path, os.path.dirname(path)}
+        self._unsynced.add(path)
 
     def sync(self) -> None:
         """Make what has been written durable. Any thread may call this."""
@@ -101,7 +97,7 @@ class Folder:
         if len(paths) > _MOST_SYNCED_SINGLY:
             os.sync()
             return
-        for path in paths:
+        for path in {*paths, *map(os.path.dirname, paths)}:
             with suppress(FileNotFoundError):
                 files.sync(os.fsdecode(path))
 
@@ -112,8 +108,7 @@ def path_parts(name: bytes) -> list[bytes]:
     if len(_usable(name)) > _LONGEST_PATH or len(parts) > _DEEPEST:
         return [_tagged(_usable(b"_".join(parts)), _tag([name]))]
     return [
-        _tagged(_usable(part), _tag([part])) if len(_usable(part)) > _LONGEST_PART else _usable(part)
-        for part in parts
+        each if len(each := _usable(part)) <= _LONGEST_PART else _tagged(each, _tag([part])) for part in parts
     ]
 
 
@@ -127,7 +122,7 @@ def _usable(part: bytes) -> bytes:
 def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:
     """A path for content with this tag, at which there is nothing else."""
     mark = tag
-    while os.path.lexists(path := directory + b"/" + _tagged(leaf, mark)) and _tag_of_file(path) != tag:
+    while _exists(path := directory + b"/" + _tagged(leaf, mark)) and _tag_of_file(path) != tag:
         mark = _tag([mark])
     return path
 
@@ -154,6 +149,25 @@ def _tag_of_file(path: bytes) -> bytes:
         return b""
     with open(path, "rb") as file:
         return _tag(iter(lambda: file.read(1 << 20), b""))
+
+
+def _fill(draft: bytes, content: Iterable[Buffer]) -> None:
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except FileExistsError:  # A crash left it.
+        os.unlink(draft)
+        return _fill(draft, content)
+    try:
+        offset = 0
+        for chunk in content:
+            files.write_at(descriptor, offset, chunk)
+            offset += len(chunk)
+    finally:
+        os.close(descriptor)
+
+
+def _exists(path: bytes) -> bool:
+    return os.access(path, os.F_OK, follow_symlinks=False)
 
 
 def _remove(path: bytes) -> None:

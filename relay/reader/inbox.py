@@ -5,9 +5,10 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relay import limits
 from relay.codec.bundle import Bundle, Columns
@@ -17,9 +18,11 @@ from relay.product import Buffer, Product
 from relay.queue.entries import Entry
 from relay.queue.history import History
 from relay.queue.ids import SIGHTING_BYTES, Ids, Seen
-from relay.queue.state import State
 from relay.queue.store import Sink
 from relay.queue.streams import Stream, fact_key
+
+if TYPE_CHECKING:
+    from relay.queue.state import State
 
 
 class Fact(NamedTuple):
@@ -62,10 +65,29 @@ class LargeFile:
             yield piece
 
 
+class NoState:
+    """For a reader that will not resume. It is spared a database, and the syncs that go with one."""
+
+    changed = False
+
+    def recall(self, network: bytes, kind: str) -> dict[bytes, Any]:
+        return {}
+
+    def remember(self, network: bytes, kind: str, key: bytes, value: Any) -> None:
+        pass
+
+    def checkpoint(self, sync_first: Callable[[], None]) -> Future[None]:
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+
 class Inbox(Sink):
-    def __init__(self, directory: Path, network: bytes, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, directory: Path, state: "State | NoState", network: bytes, wake: Callable[[], None]
+    ) -> None:
         self.directory = directory
-        self.state = State(directory / "state.db")
+        self.state = state
         self.line: deque[Fact | Delivery | Callable[[], None]] = deque()
         self.network = network
         self.bytes_in = self.bytes_out = 0  # One for each thread to add to.
@@ -175,5 +197,4 @@ class Inbox(Sink):
         self.bytes_out += delivery.weight
 
     def close(self) -> None:
-        self.state.close()
         self.ids.history.close()

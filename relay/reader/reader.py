@@ -15,7 +15,7 @@ from relay.consumer import Supply, claim_directory
 from relay.errors import DamagedError, RelayError
 from relay.peer.context import Settings
 from relay.queue.entries import Query
-from relay.reader.inbox import Delivery, Fact, Inbox
+from relay.reader.inbox import Delivery, Fact, Inbox, NoState
 from relay.reader.session import Session
 from relay.subscriptions.subscription import Subscription
 from relay.trust.invitations import Invitation
@@ -72,14 +72,19 @@ class Reader(Supply):
             self._resources = stack.pop_all()
 
     def _open_inbox(self, stack: ExitStack, directory: Path | None, network: bytes) -> Inbox:
-        directory = directory or Path(stack.enter_context(TemporaryDirectory(prefix="relay-")))
+        if not directory:
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="relay-")))
+            return stack.enter_context(closing(Inbox(scratch, NoState(), network, self._wake)))
+        from relay.queue.state import State
+
         stack.enter_context(claim_directory(directory))
         try:
-            return stack.enter_context(closing(Inbox(directory, network, self._wake)))
+            state = stack.enter_context(closing(State(directory / "state.db")))
         except DamagedError:
             raise DamagedError(
                 f"{directory} is damaged. Delete it, and give --since to say where to start."
             ) from None
+        return stack.enter_context(closing(Inbox(directory, state, network, self._wake)))
 
     def _wake(self) -> None:
         if not self._woken:

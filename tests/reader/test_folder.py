@@ -17,6 +17,10 @@ def product(name, data, *, late=False, content=None):
     return Product(*fields, content or (lambda: [data]))
 
 
+def write(root, product):
+    return Path(Folder(root).write(product))
+
+
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "a/b/data"
@@ -26,7 +30,7 @@ def root(tmp_path):
     "name", ["plain.txt", "KTLX/2027/001", "SAUS70 KWBC /pMETAR", "é", "caf\udce9", "-rf"]
 )
 def test_ordinary_names_are_kept(root, name):
-    assert Folder(root).write(product(name, b"data")) == root / "wx" / name
+    assert write(root, product(name, b"data")) == root / "wx" / name
     assert files_in(root) == {f"wx/{name}": b"data"}
 
 
@@ -41,12 +45,12 @@ def test_ordinary_names_are_kept(root, name):
     ],
 )
 def test_names_that_cannot_be_paths_are_changed_a_little(root, name, path):
-    assert Folder(root).write(product(name, b"data")) == root / "wx" / path
+    assert write(root, product(name, b"data")) == root / "wx" / path
 
 
 @pytest.mark.parametrize("name", ["x" * 300, "é" * 4000, "a/" * 2000, "/".join(["\0" * 80] * 12)], ids=len)
 def test_long_names_stay_apart_and_keep_their_extension(root, name):
-    paths = {Folder(root).write(product(f"{name}{number}.nc", b"data")) for number in range(2)}
+    paths = {write(root, product(f"{name}{number}.nc", b"data")) for number in range(2)}
     assert [(path.suffix, path.read_bytes()) for path in paths] == [(".nc", b"data")] * 2
 
 
@@ -55,7 +59,7 @@ def test_different_names_get_different_files_whatever_their_content(root):
     names += ["x" * 250 + end for end in "ab"]
     for data in b"old", b"new":
         for name in names:
-            Folder(root).write(product(name, data))
+            write(root, product(name, data))
     assert sorted(files_in(root).values()) == [b"new"] * len(names) + [b"old"] * len(names)
 
 
@@ -72,7 +76,7 @@ def test_the_newest_has_the_plain_name(root):
 @pytest.mark.parametrize("names", [("a", "a/b", "a/c"), ("a/b", "a", "a")])
 def test_a_file_and_a_folder_at_once(root, names):
     for number, name in enumerate(names):
-        Folder(root).write(product(name, bytes([number])))
+        write(root, product(name, bytes([number])))
     assert sorted(files_in(root).values()) == [b"\0", b"\1", b"\2"]
 
 
@@ -84,7 +88,7 @@ def test_links_are_not_followed(root, tmp_path, link, target):
     (root / link).parent.mkdir(parents=True)
     (root / link).symlink_to(outside / target)
     for data in b"1", b"2":
-        assert Folder(root).write(product("a/b", data)).read_bytes() == data
+        assert write(root, product("a/b", data)).read_bytes() == data
     assert files_in(outside) == {"file": b"precious"}
 
 
@@ -93,9 +97,9 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(root):
         yield b"half"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    Folder(root).write(product("name", b"old"))
+    write(root, product("name", b"old"))
     with pytest.raises(OSError, match="wx/name"):
-        Folder(root).write(product("name", b"", content=content))
+        write(root, product("name", b"", content=content))
     assert os.listdir(root / "wx") == ["name"]
     assert files_in(root) == {"wx/name": b"old"}
 
@@ -112,7 +116,7 @@ def test_every_distinct_content_survives_inside_the_directory(data):
         for _ in range(data.draw(st.integers(1, 15))):
             name = data.draw(NAMES | st.sampled_from(names))
             content, late = bytes([data.draw(st.integers(0, 9))]), data.draw(st.booleans())
-            assert Folder(root).write(product(name, content, late=late)).read_bytes() == content
+            assert write(root, product(name, content, late=late)).read_bytes() == content
             contents.add(content)
             files = [path for path in Path(temporary).rglob("*") if path.is_file()]
             assert {path.read_bytes() for path in files} == contents

@@ -14,7 +14,7 @@ from relay.queue import records
 from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.entries import Query
 from relay.queue.history import History
-from relay.reader.inbox import Inbox
+from relay.reader.inbox import Inbox, NoState
 from relay.site.recorder import Recorder
 from relay.subscriptions.patterns import parse_patterns
 from tests.archive.conftest import Desk
@@ -60,7 +60,7 @@ def keys_in_one_bucket(directory):
 @bound("READER_HISTORY_IDS", 16)
 def ids_at_a_reader(directory):
     (directory / "reader").mkdir()
-    inbox = Inbox(directory / "reader", HERE.id, lambda: None)
+    inbox = Inbox(directory / "reader", NoState(), HERE.id, lambda: None)
     with closing(Bench(directory)) as bench, closing(inbox.state), closing(inbox.ids.history) as history:
         entries = {name: bench.entry((name, b"x"), first=int(name) + 1) for name in NAMES}
         for entry in entries.values():
