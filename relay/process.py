@@ -6,6 +6,7 @@ import sys
 from typing import Any, cast
 
 _ALLOCATIONS_PER_COLLECTION = 10_000
+_REUSED_BYTES = 8 * 2**20
 
 
 def prepare_process() -> None:
@@ -13,5 +14,7 @@ def prepare_process() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     # Searching them all for cycles on the way out would be a fifth of a short command's time.
     atexit.register(gc.freeze)
+    # Once it has freed a block this large, glibc reuses smaller ones, and does not fault each in afresh.
+    bytes(_REUSED_BYTES)
     # sqlite-utils imports these wherever they are installed, at a cost of up to 0.3 s and 60 MB.
     cast(dict[str, Any], sys.modules).update(numpy=None, pandas=None)
