@@ -125,7 +125,8 @@ class _BrokerFields(Fields):
 
 def parse(table: Table, directory: Path) -> tuple[Broker, ...]:
     if not all(map(_is_installed, ("paho.mqtt", "google.protobuf"))):
-        raise Mistake("mqtt", "The MQTT bridge is an extra. Install it with: pip install 'relayd[mqtt]'")
+        fix = "In relay's source directory, run: pip install '.[mqtt]'"
+        raise Mistake("mqtt", f"The MQTT bridge is an extra. {fix}")
     if stray := next((key for key in table if key in _BROKER_EXAMPLES), None):
         raise Mistake(stray, f"{stray} applies to one broker. Put the line [[mqtt.brokers]] above it.")
     tables = read_table(table, _Fields, EXAMPLES).brokers

@@ -68,7 +68,7 @@ def test_without_the_extra_a_site_is_told_what_to_install():
         "import sys; sys.modules['paho'] = None; from relay.gateways.mqtt import setup; setup.parse({}, None)"
     )
     assert (
-        "pip install 'relayd[mqtt]'"
+        "pip install '.[mqtt]'"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
 
