@@ -49,3 +49,9 @@ class Refusal(RelayError):
 
 class Excusable(Refusal):
     """The fault may be another member's, passed on in good faith. The link that brought it goes on."""
+
+
+def innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,12 +1,13 @@
 """Sizes, durations, times and addresses as people type and read them."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from relay.errors import RelayError
+from relay.errors import RelayError, innermost
 
 DEFAULT_PORT = 7388
 
@@ -126,6 +127,14 @@ def format_time(moment: float) -> str:
 def format_ending(status: int) -> str:
     """How a process ended, to follow its name."""
     return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+
+
+def cause_of(error: OSError) -> str:
+    """As a clause, without the addresses that trio and the socket module add."""
+    inner = innermost(error.__cause__ or error)
+    error = inner if isinstance(inner, OSError) else error
+    text = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+    return text[:1].lower() + text[1:]
 
 
 def counted(count: int, noun: str) -> str:

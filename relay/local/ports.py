@@ -26,7 +26,7 @@ def adopted(listener: socket.socket) -> trio.SocketListener:
     return trio.SocketListener(trio.socket.from_stdlib_socket(listener))
 
 
-def is_own_user(connection: trio.socket.SocketType) -> bool:
+def is_own_user(connection: socket.socket | trio.socket.SocketType) -> bool:
     """Whether the caller is on loopback and runs as this process's user, who can read the queue anyway."""
     with suppress(OSError):
         far, near = connection.getpeername(), connection.getsockname()

@@ -61,7 +61,7 @@ def ldmd(path):
     setup = ldm.parse({"conf": path.name, "home": "."}, path.parent)
     assert all(each.message.isprintable() for each in setup.problems() if each.line)
     setup.check()
-    return setup.conf.requests, setup.conf.allows, setup.conf.accepts, setup.execs.pqacts, setup.rtstats
+    return setup.conf.requests, setup.conf.allows, setup.conf.accepts, setup.execs.pqacts, setup.execs.rtstats
 
 
 def included(path):

@@ -11,7 +11,7 @@ from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.ldm.rpc import Link
 from relay.gateways.ldm.sending import Sender
-from relay.words import format_duration
+from relay.words import cause_of, format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
 _GATHER = 0.25  # While there is a backlog, products share bundles, and wait this long at most.
@@ -141,7 +141,4 @@ def describe(error: Exception) -> str:
     """Why a connection ended, as a clause."""
     if isinstance(error, Refusal):
         return error.detail
-    if isinstance(error, OSError):
-        text = error.strerror or str(error)
-        return text[:1].lower() + text[1:]
-    return str(error).removesuffix(".")
+    return cause_of(error) if isinstance(error, OSError) else str(error).removesuffix(".")

@@ -17,7 +17,7 @@ from relay.words import parse_address
 
 if TYPE_CHECKING:
     from relay.gateways.ldm.conf import Conf
-    from relay.gateways.ldm.conf_execs import Execs, Rtstats
+    from relay.gateways.ldm.conf_execs import Execs
 
 EXAMPLES = {
     "conf": '"/home/ldm/etc/ldmd.conf"',
@@ -76,10 +76,6 @@ class Setup:
     @cached_property
     def sorter(self) -> Sorter:
         return Sorter(load_table(self.groups_file))
-
-    @property
-    def rtstats(self) -> list["Rtstats"]:
-        return self.execs.rtstats
 
     @property
     def hostname(self) -> str:

@@ -1,9 +1,7 @@
 """The worker that takes an LDM's place. Each connection has a thread, and this one looks after them."""
 
-import errno
 import os
 import resource
-import socket
 import threading
 import time
 import traceback
@@ -23,10 +21,9 @@ from relay.gateways.ldm.programs import Programs
 from relay.gateways.ldm.rtstats import Reporter
 from relay.gateways.ldm.setup import Setup, parse
 from relay.gateways.ldm.upstream import Family, Source, Upstream
-from relay.local.ports import listen_on
+from relay.local.listening import Port
 from relay.local.worker import Worker
 from relay.reports import log
-from relay.words import format_address
 
 _LOOK_INTERVAL = 0.2
 _SAVE_INTERVAL = 1.0
@@ -59,8 +56,8 @@ class Gateway:
         self._upstreams: dict[Source, Upstream] = {}
         self._reporters: dict[Rtstats, Reporter] = {}
         self._callers = Callers(self._context)
-        self._listening: tuple[tuple[str, int] | None, trio.CancelScope] = None, trio.CancelScope()
-        self._problems: dict[str, dict[str, str]] = {}
+        self._port = Port("ldm", "LDMs", self._callers.admit, self._context.report)
+        self._conf_problems: list[dict[str, str]] = []
 
     def _load(self) -> Setup:
         setup = parse(self._worker.table, self._worker.site.directory)
@@ -72,43 +69,38 @@ class Gateway:
         worker = self._worker
         async with trio.open_nursery() as nursery:
             programs = Programs(nursery, worker.site.directory)
-            self._configure(nursery, programs)
+            self._configure(programs)
+            nursery.start_soon(self._port.run)
             nursery.start_soon(self._keep_saving)
             while not worker.stopping:
                 if worker.take_reload():
-                    self._reload(nursery, programs)
-                worker.publish(
-                    {"peers": self._peers(), "problems": [*self._problems.values(), *programs.problems()]}
-                )
+                    self._reload(programs)
+                problems = self._conf_problems + self._port.problems + programs.problems()
+                worker.publish({"peers": self._peers(), "problems": problems})
                 with trio.move_on_after(_LOOK_INTERVAL):
                     await trio.lowlevel.wait_readable(worker.wakeup)
             nursery.cancel_scope.cancel()
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(self._stop)
 
-    def _reload(self, nursery: trio.Nursery, programs: Programs) -> None:
+    def _reload(self, programs: Programs) -> None:
         try:
             self._context.setup = self._load()
         except RelayError as error:
             log.error("%s The gateway goes on as it was.", error)
-            self._problems["conf"] = {"cause": str(error), "fix": "Correct it, and run `relay reload`."}
+            self._conf_problems = [{"cause": str(error), "fix": "Correct it, and run `relay reload`."}]
             return
-        self._problems.pop("conf", None)
-        self._configure(nursery, programs)
+        self._conf_problems = []
+        self._configure(programs)
         for caller in self._callers.present():
             caller.reconsider()
 
-    def _configure(self, nursery: trio.Nursery, programs: Programs) -> None:
+    def _configure(self, programs: Programs) -> None:
         setup = self._context.setup
-        if setup.listen != self._listening[0]:
-            self._listening[1].cancel()
-            self._problems.pop("listen", None)
-            self._listening = setup.listen, trio.CancelScope()
-            if setup.listen:
-                nursery.start_soon(self._listen, setup.listen, self._listening[1])
-        for entry in self._reporters.keys() - setup.rtstats:
+        self._port.move_to(setup.listen)
+        for entry in self._reporters.keys() - setup.execs.rtstats:
             self._reporters.pop(entry).stop()
-        for entry in set(setup.rtstats) - self._reporters.keys():
+        for entry in set(setup.execs.rtstats) - self._reporters.keys():
             self._reporters[entry] = Reporter(self._context, entry)
             self._reporters[entry].start()
         self._configure_upstreams(setup)
@@ -128,36 +120,6 @@ class Gateway:
                     source, family, mark, registry.max_latency, self._context.report
                 )
                 self._upstreams[source].start()
-
-    async def _listen(self, address: tuple[str, int], scope: trio.CancelScope) -> None:
-        with scope, await self._bind(address) as listener:
-            log.info("Listening for LDMs on %s", format_address(*address))
-            while True:
-                await trio.lowlevel.wait_readable(listener)
-                try:
-                    stream, (host, port, *_) = listener.accept()
-                    self._callers.admit(stream, host, port)
-                except (BlockingIOError, ConnectionError):
-                    pass
-                except OSError as error:
-                    self._context.report(Reason.FULL, f"cannot take a connection: {error.strerror}")
-                    await trio.sleep(_LOOK_INTERVAL)
-
-    async def _bind(self, address: tuple[str, int]) -> socket.socket:
-        """The feeds from upstream go on while the port cannot be had."""
-        while True:
-            try:
-                listener = listen_on(address, limits.LDM_CLIENTS)
-            except OSError as error:
-                problem = _listening_problem(address, error)
-                if problem != self._problems.get("listen"):
-                    log.error("%s %s", problem["cause"], problem["fix"])
-                self._problems["listen"] = problem
-                await trio.sleep(_SAVE_INTERVAL)
-            else:
-                self._problems.pop("listen", None)
-                listener.setblocking(False)
-                return listener
 
     def _peers(self) -> list[dict[str, object]]:
         standings = [each.standing for each in self._upstreams.values()]
@@ -189,15 +151,3 @@ class Gateway:
         for each in threads:
             each.join(max(0.0, deadline - time.monotonic()))
         self._save(self._marks())
-
-
-def _listening_problem(address: tuple[str, int], error: OSError) -> dict[str, str]:
-    fixes = {
-        errno.EADDRINUSE: "Stop the LDM that has the port, or set another `listen` in [ldm].",
-        errno.EACCES: "Give relayd CAP_NET_BIND_SERVICE, or set a port above 1023 in `listen`.",
-    }
-    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-    return {
-        "cause": f"Cannot listen for LDMs on {format_address(*address)}: {cause}.",
-        "fix": fixes.get(error.errno or 0, "Correct `listen` in [ldm]."),
-    }

@@ -67,16 +67,11 @@ class Delivery:
                 self._report(refusal.reason, f"dropped an article: {refusal.detail}", 1)
 
     def turn(self, wait: float) -> bool:
-        """Hand over some of what is due, and say whether more may be due at once."""
+        """Within a transaction: hand over some of what is due, and say whether more may be due at once."""
         now, endings = time.monotonic(), dict[Gathering, int]()
         replies = self.ask(self._requests(now, wait, endings))
-        if not endings:
-            return False
-        moved = False
-        with self._staging.transaction(durable=False):
-            for gathering, index in endings.items():
-                moved |= self._conclude(gathering, replies[index], now)
-        return moved
+        moved = [self._conclude(gathering, replies[index], now) for gathering, index in endings.items()]
+        return any(moved)
 
     def _requests(self, now: float, wait: float, endings: dict[Gathering, int]) -> Iterator[Request]:
         """`endings` is given the index of the last request about each bundle."""

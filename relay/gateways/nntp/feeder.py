@@ -9,7 +9,6 @@ from relay import limits
 from relay.backoff import Backoff
 from relay.errors import Reason, Refusal
 from relay.gateways.nntp.backlog import Backlog
-from relay.gateways.nntp.causes import cause_of
 from relay.gateways.nntp.offering import Offering, Outcome
 from relay.gateways.nntp.outgoing import Draft
 from relay.gateways.nntp.revoking import Notice
@@ -17,7 +16,7 @@ from relay.gateways.nntp.setup import Peer
 from relay.local.standing import Standing
 from relay.reports import log
 from relay.subscriptions.patterns import Patterns
-from relay.words import format_address
+from relay.words import cause_of, format_address
 
 _FIRST_REDIAL = 0.1
 _TICK = 0.25

@@ -58,10 +58,12 @@ class Importer:
             with self._working() as delivery, self._staging.transaction(durable=True):
                 opened = [self._open(delivery, arrival, setup) for arrival in arrivals]
                 refused = self._verify_seals(delivery, [each for each in opened if isinstance(each, _Opened)])
-                return [
+                verdicts = [
                     self._stage(delivery, each, refused) if isinstance(each, _Opened) else each
                     for each in opened
                 ]
+                delivery.turn(setup.reorder_wait)  # What enters the queue now is written there alone.
+                return verdicts
         except Refusal as refusal:
             return [refusal] * len(arrivals)
 
@@ -69,7 +71,8 @@ class Importer:
         """Say whether there may be more to do at once."""
         with self._working() as delivery:
             self._staging.tidy(delivery.open)
-            return delivery.turn(setup.reorder_wait)
+            with self._staging.transaction(durable=False):
+                return delivery.turn(setup.reorder_wait)
 
     @contextmanager
     def _working(self) -> Iterator[Delivery]:

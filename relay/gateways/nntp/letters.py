@@ -140,7 +140,7 @@ def cut(letter: Letter, room: int) -> list[Letter]:
     return [Letter(piece, pack(piece), data) for piece, data in zip(pieces, slices, strict=True)]
 
 
-def join(piece: Piece, slices: Iterable[bytes]) -> Letter:
+def join(piece: Piece, slices: Iterable[Buffer]) -> Letter:
     gathered = bytearray()
     for each in slices:
         gathered += each

@@ -20,6 +20,7 @@ class Library:
         self.numbers = numbers
         self._exports = exports
         self._loaded = lru_cache(8)(self._load)
+        self._draft = lru_cache(8)(Shipment.draft)
         self._drafts = lru_cache(4)(_drafts_by_id)
         self._forget_at = 0.0
         self._last: Run | None = None
@@ -39,7 +40,7 @@ class Library:
             self._last = run
             numbers = range(max(low, run.first), min(high + 1, run.first + run.length))
             if numbers and (shipment := self._shipment(run)):
-                yield from ((number, shipment.draft(number - run.first)) for number in numbers)
+                yield from ((number, self._draft(shipment, number - run.first)) for number in numbers)
 
     def before(self, group: str, number: int) -> tuple[int, Draft] | None:
         while run := self.numbers.run_before(group, number):

@@ -1,7 +1,7 @@
 """The gateway's port: who may connect, and driving each connection's session."""
 
-import os
 import socket
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -30,6 +30,9 @@ Address: TypeAlias = IPv4Address | IPv6Address
 
 _BURST_BYTES = 256 * limits.KIB
 _BURST_PIECES = 512
+_FED_BYTES = 4 * limits.MIB  # Several bundles, since one that comes whole need not be staged on disk.
+_ASKED_BYTES = 16 * limits.KIB
+_TURN = 0.002  # Waiting in trio costs more than a small answer, so a busy caller is read again at once.
 _BUSY_TICK, _IDLE_TICK = 0.05, 1.0
 
 
@@ -80,14 +83,13 @@ class Listener:
             self._standings[key].become("down", "it has not connected")
         return self._standings[key]
 
-    async def serve(self, stream: trio.SocketStream) -> None:
-        with suppress(trio.BrokenResourceError, OSError):
-            connection = _Connection(self, stream, plain_address(stream.socket.getpeername()[0]))
+    async def serve(self, stream: socket.socket, host: str) -> None:
+        with stream, suppress(OSError):
+            connection = _Connection(self, stream, plain_address(host))
             if refusal := self._objection(connection):
                 connection.report(refusal.reason, refusal.detail, 1)
-                await stream.send_all(
-                    reply(400 if refusal.reason is Reason.FULL else 502, refusal.detail.encode())
-                )
+                code = 400 if refusal.reason is Reason.FULL else 502
+                await connection.send([reply(code, refusal.detail.encode())])
                 return
             self.connections.add(connection)
             if not connection.peers:
@@ -137,22 +139,22 @@ class Listener:
 
 
 class _Connection:
-    _socket: socket.socket
-
-    def __init__(self, listener: Listener, stream: trio.SocketStream, address: Address) -> None:
+    def __init__(self, listener: Listener, stream: socket.socket, address: Address) -> None:
         self.address = address
         self.peers = listener.peers_at(address)
         self.fed_as: Peer | None = None
         self.is_known = listener.history.is_known
-        self.read = Reading(listener.library, self._may_see).answer
+        self._reading = Reading(listener.library, self._may_see)
+        self.read = self._reading.answer
         self._listener = listener
-        self._stream = stream
+        self._socket = stream
+        self._turn_ends = 0.0
         self._idle = trio.CancelScope()
         self._session = Session(self, self.report)
 
     @cached_property
     def is_own_user(self) -> bool:
-        return is_own_user(self._stream.socket)
+        return is_own_user(self._socket)
 
     @property
     def is_full(self) -> bool:
@@ -170,17 +172,12 @@ class _Connection:
 
     async def run(self) -> None:
         self._idle.deadline = trio.current_time() + limits.NNTP_IDLE
-        # A stream would yield to the scheduler at each call, which costs more than a small answer does.
-        with self._idle, socket.socket(fileno=os.dup(self._stream.socket.fileno())) as self._socket:
-            self._socket.setblocking(False)
-            await self._send([GREETING])
+        with self._idle:
+            await self.send([GREETING])
             await self._converse()
 
     async def _converse(self) -> None:
-        while not self._session.is_over:
-            await trio.lowlevel.wait_readable(self._stream.socket)
-            if not (data := self._socket.recv(limits.MIB if self.fed_as else 16 * limits.KIB)):
-                return
+        while not self._session.is_over and (data := await self._receive()):
             self._note_activity()
             self.peers = self._listener.peers_at(self.address)
             steps = self._session.receive(data)
@@ -189,7 +186,17 @@ class _Connection:
                 self._listener.standing(peer).become("up")
                 self._listener.standing(peer).bytes_received += len(data)
             arrivals = [step for step in steps if isinstance(step, Arrival)]
-            await self._send(self._answers(steps, await self._listener.admit(arrivals) if arrivals else []))
+            await self.send(self._answers(steps, await self._listener.admit(arrivals) if arrivals else []))
+            self._reading.look_ahead()
+
+    async def _receive(self) -> bytes:
+        size = _FED_BYTES if self.fed_as else _ASKED_BYTES
+        if time.monotonic() < self._turn_ends:
+            with suppress(BlockingIOError):
+                return self._socket.recv(size)
+        await trio.lowlevel.wait_readable(self._socket)
+        self._turn_ends = time.monotonic() + _TURN
+        return self._socket.recv(size)
 
     def _note_activity(self) -> None:
         if (deadline := trio.current_time() + limits.NNTP_IDLE) > self._idle.deadline + 1:
@@ -206,7 +213,7 @@ class _Connection:
             else:
                 yield from [step] if isinstance(step, bytes) else step
 
-    async def _send(self, pieces: Iterable[bytes]) -> None:
+    async def send(self, pieces: Iterable[bytes]) -> None:
         burst = bytearray()
         for count, piece in enumerate(pieces, 1):
             burst += piece
@@ -218,12 +225,12 @@ class _Connection:
             await self._flush(burst)
 
     async def _flush(self, burst: bytearray) -> None:
-        try:
-            sent = self._socket.send(burst, socket.MSG_NOSIGNAL)
-        except BlockingIOError:
-            sent = 0
-        if sent < len(burst):
-            await self._stream.send_all(memoryview(burst)[sent:])
-            self._note_activity()
+        unsent = memoryview(burst)
+        while unsent:
+            try:
+                unsent = unsent[self._socket.send(unsent, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                await trio.lowlevel.wait_writable(self._socket)
+                self._note_activity()
         if self.fed_as:
             self._listener.standing(self.fed_as).bytes_sent += len(burst)

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -41,7 +42,10 @@ class Reading:
         self._library = library
         self._may_see = may_see
         self._group = ""
-        self._current = 0
+        self._current = self._last_read = 0
+        self._is_reading_on = False
+        self._ready: dict[bytes, bytes] = {}
+        """The body of the article that is likely to be asked for next, by its Message-ID."""
         self._commands: dict[bytes, Callable[[list[bytes]], Answer]] = {
             **{name: partial(self._article, code) for name, code in _PARTS.items()},
             b"GROUP": lambda arguments: [self._select(_only(arguments))],
@@ -62,6 +66,14 @@ class Reading:
     def answer(self, command: bytes, arguments: list[bytes]) -> Answer | None:
         handler = self._commands.get(command)
         return _answered(handler, arguments) if handler else None
+
+    def look_ahead(self) -> None:
+        """Encode the next article while the newsreader is busy with the last."""
+        if self._is_reading_on:
+            self._is_reading_on, number = False, self._last_read + 1
+            with suppress(Refusal):
+                following = self._library.between(self._group, number, number)
+                self._ready = {draft.message_id: draft.body() for _, draft in following}
 
     def _groups(self, name: str | None = None) -> Iterator[Group]:
         return (group for group in self._library.groups(name) if self._may_see(group.name))
@@ -127,13 +139,18 @@ class Reading:
 
     def _article(self, code: int, arguments: list[bytes]) -> Answer:
         number, draft = next(self._chosen(arguments, ranged=False))
-        try:
-            head, body = [draft.head()] * (code in (220, 221)), [draft.body()] if code in (220, 222) else []
-        except Refusal:
-            raise _No(423 if number else 430, b"The article has expired") from None
+        head = [draft.head()] if code in (220, 221) else []
+        body = [self._body(number, draft)] if code in (220, 222) else []
         self._current = number or self._current
         status = reply(code, b"%d %b" % (number, draft.message_id))
         return [status, *head, *[b"\r\n"] * (code == 220), *body, *[END] * (code != 223)]
+
+    def _body(self, number: int, draft: Draft) -> bytes:
+        self._is_reading_on, self._last_read = number == self._last_read + 1, number
+        try:
+            return self._ready.pop(draft.message_id, None) or draft.body()
+        except Refusal:
+            raise _No(423 if number else 430, b"The article has expired") from None
 
     def _step(self, forwards: bool, _: list[bytes]) -> Answer:
         group, library = self._selected(), self._library

@@ -12,6 +12,7 @@ from relay import limits
 from relay.errors import Reason
 from relay.gateways.nntp.database import open_database
 from relay.gateways.nntp.letters import Letter, Piece, short_hash
+from relay.product import Buffer
 from relay.reports import Report
 from relay.words import counted
 
@@ -54,6 +55,9 @@ class History:
 class Staging:
     def __init__(self, path: Path, report: Report) -> None:
         self.is_full = False
+        self.new_paths: dict[bytes, str] = {}
+        """Those that `History` cannot see yet, though their bundles may be in the queue."""
+        self._unwritten: dict[int, Buffer] = {}
         self._connection = open_database(path, _migrations, _PAGE_BYTES)
         self._execute = self._connection.execute
         self._execute("pragma wal_autocheckpoint = 4096")
@@ -63,28 +67,43 @@ class Staging:
 
     @contextmanager
     def transaction(self, *, durable: bool) -> Iterator[None]:
+        """Letters' data is written at its end, so that of any which have gone by then never is."""
         self._execute(f"pragma synchronous = {'full' if durable else 'normal'}")
         try:
             with self._connection:
                 self._execute("begin")
                 yield
+                self._write_data()
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot keep articles: {error}") from None
+        finally:
+            self._unwritten, self.new_paths = {}, {}
+
+    def _write_data(self) -> None:
+        if unwritten := self._unwritten:
+            kept = self._execute("select id from letters where id >= ?", (min(unwritten),))
+            rows = [(unwritten[row], row) for [row] in kept if row in unwritten]
+            self._connection.executemany("update letters set data = ? where id = ?", rows)
 
     def add(self, letter: Letter) -> int | None:
         """Its row, or None if it is here already."""
         label, size = letter.label, len(letter.packed) + len(letter.data)
         family = label.family if isinstance(label, Piece) else None
-        row = label.tag, short_hash(letter.packed), family, time.time(), size, letter.packed, letter.data
-        added = self._execute("insert or ignore into letters values (null, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = label.tag, short_hash(letter.packed), family, time.time(), size, letter.packed
+        added = self._execute("insert or ignore into letters values (null, ?, ?, ?, ?, ?, ?, null)", row)
         self._added += size
-        return added.lastrowid if added.rowcount else None
+        if not (added.rowcount and added.lastrowid):
+            return None
+        self._unwritten[added.lastrowid] = letter.data
+        return added.lastrowid
 
     def labels(self, tag: bytes, family: bytes | None = None) -> list[tuple[int, bytes]]:
         query = "select id, label from letters where tag = ? and family is ?"
         return self._execute(query, (tag, family)).fetchall()
 
-    def data(self, row: int) -> bytes:
+    def data(self, row: int) -> Buffer:
+        if row in self._unwritten:
+            return self._unwritten[row]
         with self._connection.blobopen("letters", "data", row, readonly=True) as blob:
             return blob.read()
 
@@ -97,7 +116,9 @@ class Staging:
     def keep_seal(self, tag: bytes, sealing: bytes, stamps: bytes, path: str) -> None:
         now = time.time()
         self._execute("insert or replace into seals values (?, ?, ?, ?)", (tag, now, stamps, sealing))
-        self._execute("insert or ignore into history values (null, ?, ?, 0, ?)", (tag, now, path))
+        statement = "insert or ignore into history values (null, ?, ?, 0, ?)"
+        if self._execute(statement, (tag, now, path)).rowcount:
+            self.new_paths[tag] = path
 
     def seal(self, tag: bytes) -> tuple[bytes, bytes] | None:
         """A packed `Sealing` that was verified, and the stamps that it came with."""

@@ -10,9 +10,8 @@ from typing import Any
 import trio
 
 from relay import limits
-from relay.errors import RelayError
+from relay.errors import RelayError, innermost
 from relay.gateways.nntp.backlog import Backlog
-from relay.gateways.nntp.causes import cause_of, innermost
 from relay.gateways.nntp.database import database_path
 from relay.gateways.nntp.exports import Exports
 from relay.gateways.nntp.feeder import Feeder
@@ -22,11 +21,9 @@ from relay.gateways.nntp.listener import Listener
 from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
-from relay.local.ports import adopted, listen_on
+from relay.local.listening import Port
 from relay.local.worker import Worker
 from relay.queue.database import setting_aside_damage
-from relay.reports import log
-from relay.words import format_address
 
 _TICK = 0.25
 
@@ -47,7 +44,7 @@ def work(worker: Worker) -> None:
 async def _run(worker: Worker, note_opened: Callable[[], None]) -> None:
     path = database_path(worker.site, "staging")
     staging, history = Staging(path, worker.tally.report), History(path)
-    exports = Exports(worker, history.path_of)
+    exports = Exports(worker, lambda tag: staging.new_paths.get(tag) or history.path_of(tag))
     with closing(Numbers(worker.site, exports, worker.tally.report)) as numbers:
         note_opened()
         importer = Importer(worker.site, staging, worker.tally.report)
@@ -69,21 +66,19 @@ class _Gateway:
         self._listener = listener
         self._nursery = nursery
         self._feeders: dict[str, Feeder] = {}
-        self._port: trio.SocketListener | None = None
-        self._bound: tuple[str, int] | None = None
-        self._problem: dict[str, str] | None = None
+        self._port = Port("nntp", "news servers and newsreaders", self._admit, worker.tally.report)
         self._resolve_at = 0.0
 
     async def run(self) -> None:
         worker, listener = self._worker, self._listener
         await self._configure(listener.setup)
+        self._nursery.start_soon(self._port.run)
         while not worker.stopping:
             if worker.take_reload():
                 await self._configure(_setup(worker))
             if trio.current_time() >= self._resolve_at:
                 self._resolve_at = trio.current_time() + limits.NNTP_RESOLVE_INTERVAL
                 self._nursery.start_soon(listener.resolve)
-            await self._bind(listener.setup.listen)
             worker.publish(self._status())
             is_behind = listener.library.numbers.catch_up()
             with trio.move_on_after(0 if is_behind else _TICK):
@@ -92,9 +87,9 @@ class _Gateway:
 
     async def _configure(self, setup: Setup) -> None:
         self._listener.setup, self._resolve_at = setup, 0.0
-        self._exports.path_name = setup.path_name or re.sub(
-            r"[^a-z0-9._-]", "-", socket.gethostname().lower()
-        )
+        self._port.move_to(setup.listen)
+        own_name = re.sub(r"[^a-z0-9._-]", "-", socket.gethostname().lower())
+        self._exports.path_name = setup.path_name or own_name
         fed = {peer.name: peer for peer in setup.peers if peer.send.text}
         for name, feeder in list(self._feeders.items()):
             if name not in fed or not feeder.suits(fed[name], setup.read):
@@ -104,39 +99,8 @@ class _Gateway:
             self._feeders[name] = Feeder(Backlog(self._worker, self._exports, fed[name], setup.read))
             self._nursery.start_soon(self._feeders[name].run)
 
-    async def _bind(self, address: tuple[str, int] | None) -> None:
-        """Open connections outlive a change of port. A port that is taken is tried again at each tick."""
-        if address == self._bound:
-            self._problem = None
-            return
-        if self._port:
-            await self._port.aclose()
-        self._port = self._bound = None
-        if address:
-            try:
-                port = listen_on(address, limits.LISTEN_BACKLOG)
-            except OSError as error:
-                self._note_unbound(address, error)
-                return
-            self._port, self._bound = adopted(port), address
-            self._nursery.start_soon(self._accept, self._port)
-            log.info("listening on %s", format_address(*address))
-        self._problem = None
-
-    def _note_unbound(self, address: tuple[str, int], error: OSError) -> None:
-        problem = {
-            "cause": f"Cannot listen on {format_address(*address)}: {cause_of(error)}.",
-            "fix": "Change `listen` under [nntp]. Ports below 1024 need root.",
-        }
-        if problem != self._problem:
-            log.error("%s %s", *problem.values())
-        self._problem = problem
-
-    async def _accept(self, port: trio.SocketListener) -> None:
-        try:
-            await trio.serve_listeners(self._listener.serve, [port], handler_nursery=self._nursery)
-        except* trio.ClosedResourceError:
-            pass
+    def _admit(self, stream: socket.socket, host: str, _port: int) -> None:
+        self._nursery.start_soon(self._listener.serve, stream, host)
 
     def _status(self) -> dict[str, Any]:
         listener, rows = self._listener, []
@@ -144,8 +108,4 @@ class _Gateway:
             feeder.standing.lag = feeder.backlog.lag
             rows.append(feeder.standing.row())
         rows += [listener.standing(peer).row() for peer in listener.setup.peers if peer.feeds_us]
-        return {
-            "listen": self._bound and format_address(*self._bound),
-            "peers": rows,
-            "problems": [self._problem] if self._problem else [],
-        }
+        return {"listen": self._port.bound, "peers": rows, "problems": self._port.problems}

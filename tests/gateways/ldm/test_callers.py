@@ -126,7 +126,7 @@ def test_an_idle_feed_is_kept_alive_and_a_dead_downstream_is_dropped(served, mon
 
 def test_statistics_go_to_the_host_that_the_entry_names(served, monkeypatch):
     monkeypatch.setattr("relay.gateways.ldm.rtstats._READ_INTERVAL", 0.01)
-    reporter = Reporter(served.context, *served.context.setup.rtstats)
+    reporter = Reporter(served.context, *served.context.setup.execs.rtstats)
     assert served.push("counted", "FSL3") and served.push("not counted", "FSL4")
     reporter.start()
     with relay.subscribe("idd.exp", site=served.context.site.directory) as products:

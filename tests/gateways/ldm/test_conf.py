@@ -172,7 +172,7 @@ def test_the_registry_gives_names_ports_and_paths(tmp_path):
         "<registry><hostname>me.example</hostname><server><port>389</port></server>"
         "<pqact><config-path>etc/rules</config-path><datadir-path>/data</datadir-path></pqact></registry>"
     )
-    (pqact,), (rtstats,) = setup.execs.pqacts, setup.rtstats
+    (pqact,), (rtstats,) = setup.execs.pqacts, setup.execs.rtstats
     assert (setup.hostname, setup.conf.requests[0].port) == ("me.example", 389)
     assert (pqact.file, pqact.directory) == (tmp_path / "etc/rules", Path("/data"))
     assert (rtstats.host, rtstats.port, setup.execs.programs) == ("stats", 388, [])

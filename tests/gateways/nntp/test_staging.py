@@ -55,6 +55,20 @@ def test_it_is_full_until_something_is_delivered(desk, monkeypatch, limit, value
     assert len(desk.known_after(10)) == 5 and not desk.store.is_full
 
 
+def test_data_can_be_read_before_and_after_it_is_written_though_rows_are_used_again(desk, tmp_path):
+    def add(tag, data):
+        label = Label("wx.b", bytes(16), tag, data, 0.0, len(data), 0, None, bytes(16))
+        return desk.store.add(Letter(label, pack(label), data))
+
+    with desk.store.transaction(durable=True):
+        gone = add(TAGS[0], b"delivered")
+        assert desk.store.data(gone) == b"delivered"
+        desk.store.drop([gone])
+        rows = [add(TAGS[1], b"kept"), add(TAGS[1], b"")]
+    assert gone in rows
+    assert list(map(staging.Staging(tmp_path / "staging.db", None).data, rows)) == [b"kept", b""]
+
+
 def test_what_has_waited_too_long_is_dropped_and_reported_and_history_is_forgotten(desk):
     with desk.store.transaction(durable=False):
         desk.store.settle(TAGS[0])

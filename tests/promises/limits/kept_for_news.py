@@ -59,7 +59,7 @@ def admitted(directory):
     with patch.object(Delivery, "ask", lambda _, requests: [fate for _ in requests]):
         for draft in drafts:
             arrival = Arrival(peer(accept="*"), draft.message_id, True, draft.head() + b"\r\n" + draft.body())
-            [refusal] = importer.admit([arrival], Mock(publish=ALL))
+            [refusal] = importer.admit([arrival], Mock(publish=ALL, reorder_wait=5.0))
             assert not refusal or refusal.reason is Reason.FULL
             taken += [] if refusal else [draft]
     return taken
