@@ -199,6 +199,7 @@ ACTION_BATCH_PRODUCTS = 8_192  # What is waiting is acted on together, so that e
 ACTION_BATCH_BYTES = 8 * MIB
 ACTION_MEMORY = 32 * MIB  # After taking this much, whatever still waits moves to the backlog on disk.
 ACTION_PAGE = 512
+BACKLOG_RATE = 100e6  # About how many bytes a second can be copied to the backlog.
 DECODER_COURTESY = 0.05  # The longest that other rules wait for a quick decoder which pauses.
 BUSY_DESTINATIONS = 128  # Beyond this, only a rule that has none gets one.
 BUSY_DESTINATIONS_PER_RULE = 32

@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -13,7 +14,7 @@ from relay.pqact import caller, payloads
 from relay.pqact.filing import Files
 from relay.pqact.jobs import Job, Step
 from relay.pqact.rules import Action
-from relay.product import Buffer
+from relay.product import Buffer, Product
 from relay.reports import log
 from relay.words import printable
 
@@ -47,7 +48,8 @@ class File(Store):
                 for job in _not_superseded(run):
                     files.replace(job, payloads.filtered(job.product, options))
             else:
-                pieces = chain.from_iterable([payloads.filtered(job.product, options) for job in run])
+                payload = Product.chunks if options.is_raw else partial(payloads.filtered, options=options)
+                pieces = chain.from_iterable(map(payload, map(attrgetter("product"), run)))
                 files.append(run[0].args[-1], step, pieces, flush=options.flush)
             for job in run if options.log else ():
                 log.info("Filed in %s: %s", printable(job.args[-1]), printable(job.product.name))
@@ -112,7 +114,7 @@ class Command(ABC):
 
 class Pipe(Command):
     def is_raw(self, step: Step) -> bool:
-        return not (step.options.metadata or step.options.strip or step.options.removewmo)
+        return step.options.is_raw
 
     def input(self, job: Job) -> Iterable[Buffer]:
         return payloads.filtered(job.product, job.step.options)

@@ -90,18 +90,20 @@ class Dispatcher:
     def _is_busy(self, destination: str) -> bool:
         return destination in self.lanes or self._shop.backlog.is_parked(destination)
 
-    def let_decoders_catch_up(self, *, wholly: bool = False) -> None:
-        """Until their jobs are in their pipes or, with `wholly`, have been read. See `Feeder.credit`."""
+    def let_decoders_catch_up(self, size: int, *, wholly: bool = False) -> None:
+        """Until their jobs are in their pipes or, with `wholly`, have been read.
+
+        It waits no longer than copying `size` bytes to the backlog would take. See also `Feeder.credit`.
+        """
+        deadline = time.monotonic() + size / limits.BACKLOG_RATE
         feeders = {lane: each for lane in self.lanes.values() if (each := lane.worth_awaiting(wholly))}
-        while feeders := {
-            lane: each for lane, each in feeders.items() if lane.worth_awaiting(wholly) is each
-        }:
-            started = time.monotonic()
+        while feeders and (started := time.monotonic()) < deadline:
             wait_for([event for lane in feeders for event in lane.events()], _GLANCE)
             for lane in feeders:
                 lane.advance(time.monotonic())
             for feeder in feeders.values():
                 feeder.credit -= time.monotonic() - started
+            feeders = {lane: each for lane, each in feeders.items() if lane.worth_awaiting(wholly) is each}
 
     def retry_failures(self) -> None:
         """Those that someone has asked for join the end of their lines."""

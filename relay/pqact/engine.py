@@ -136,8 +136,9 @@ class Engine:
             # With few destinations there is little to gain by gathering, and a decoder should not starve.
             enough = min(len(self._planner.plan) * limits.CHUNK_BYTES, limits.ACTION_BATCH_BYTES)
             if self._planned_bytes >= enough or len(self._ids) >= limits.ACTION_BATCH_PRODUCTS:
+                size = self._planned_bytes
                 self.act()
-                self._dispatcher.let_decoders_catch_up()
+                self._dispatcher.let_decoders_catch_up(size)
 
     def act(self) -> None:
         """Do all that can be done without waiting. Files are written before commands start."""
@@ -149,8 +150,7 @@ class Engine:
                 self._journal.settle(self.backlog.removed)
                 self._dispatcher.open_lanes()
             if self._unsaved_bytes >= limits.ACTION_MEMORY // 2:
-                self._dispatcher.save(only_if_slow=True)
-                self._unsaved_bytes = 0
+                self._save(only_if_slow=True)
             self.backlog.commit()
 
     def _dispatch(self) -> None:
@@ -164,8 +164,9 @@ class Engine:
         self._planner.plan.clear()
         self._ids, self._planned_bytes = [], 0
 
-    def _save(self) -> None:
-        self._dispatcher.save()
+    def _save(self, *, only_if_slow: bool = False) -> None:
+        self._dispatcher.let_decoders_catch_up(self._unsaved_bytes, wholly=True)
+        self._dispatcher.save(only_if_slow=only_if_slow)
         self._unsaved_bytes = 0
 
     def caught_up(self) -> None:
@@ -177,7 +178,6 @@ class Engine:
         """Make durable all that has been taken, done or not. Another thread may call this."""
         with self._working():
             self._dispatch()
-            self._dispatcher.let_decoders_catch_up(wholly=True)
             self._save()
             self.backlog.commit()
             self._journal.rotate()

@@ -16,7 +16,6 @@ from relay.words import format_duration
 
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.001, 0.25
 _PIECES_PER_TURN = 32
-_COPYING_RATE = 100e6
 
 
 class Feeder:
@@ -69,7 +68,7 @@ class Feeder:
         self._earn(self.child.written - before)
 
     def _earn(self, size: int) -> None:
-        self.credit = min(self.credit + size / _COPYING_RATE, limits.DECODER_COURTESY)
+        self.credit = min(self.credit + size / limits.BACKLOG_RATE, limits.DECODER_COURTESY)
 
     @property
     def is_writing(self) -> bool:

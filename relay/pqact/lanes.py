@@ -190,11 +190,12 @@ class Lane:
             self._stored_after = saved[kept].row - 1
 
     def worth_awaiting(self, wholly: bool) -> Feeder | None:
-        """Its feeder, if that has credit and is busy with jobs that are not in the backlog."""
+        """Its feeder, if that has credit, and the lane has jobs that are not in the backlog."""
         feeder = self._feeder
-        if feeder and feeder.credit > 0 and feeder.taken and not feeder.taken[-1].row:
-            return feeder if feeder.is_writing or (wholly and feeder.child.is_open) else None
-        return None
+        if not (feeder and feeder.credit > 0 and (jobs := self._newest or self._next or feeder.taken)):
+            return None
+        is_busy = feeder.is_writing or (wholly and feeder.child.is_open)
+        return feeder if is_busy and not jobs[-1].row else None
 
     def events(self) -> Iterable[tuple[int, int]]:
         return self._feeder.events() if self._feeder else ()

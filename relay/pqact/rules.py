@@ -45,6 +45,11 @@ class Options:
     transient: bool = False
     wait: bool = False
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether just the product's bytes are written."""
+        return not (self.metadata or self.strip or self.removewmo)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:

@@ -52,7 +52,7 @@ def test_a_stuck_decoder_delays_only_its_rule_and_gets_each_product_once_across_
 
 def test_products_for_a_quick_decoder_are_not_copied_to_the_backlog(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "DECODER_COURTESY", 30)
-    monkeypatch.setattr("relay.pqact.feeding._COPYING_RATE", 1)
+    monkeypatch.setattr(limits, "BACKLOG_RATE", 1)
     products, everything = numbered(3, 3 * limits.PIPE_BYTES)
     with running(tmp_path, 'ANY\t.\tPIPE\tsh -c "cat >out"') as engine:
         engine.take(products)
