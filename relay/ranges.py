@@ -27,15 +27,14 @@ class Ranges:
         return self.bounds[-1]
 
     def add(self, start: int, end: int) -> None:
-        self._paint(start, end, outside=0)
-
-    def remove(self, start: int, end: int) -> None:
-        self._paint(start, end, outside=1)
-
-    def _paint(self, start: int, end: int, outside: int) -> None:
         if start < end:
             low, high = bisect_left(self.bounds, start), bisect_right(self.bounds, end)
-            self.bounds[low:high] = [start] * (low % 2 == outside) + [end] * (high % 2 == outside)
+            self.bounds[low:high] = (start, end)[low % 2 : 2 - high % 2]
+
+    def remove(self, start: int, end: int) -> None:
+        if start < end:
+            low, high = bisect_left(self.bounds, start), bisect_right(self.bounds, end)
+            self.bounds[low:high] = (start, end)[1 - low % 2 : 1 + high % 2]
 
     def covers(self, start: int, end: int) -> bool:
         index = bisect_right(self.bounds, start)
@@ -52,11 +51,15 @@ class Ranges:
         return Ranges([start] * (low % 2) + self.bounds[low:high] + [end] * (high % 2))
 
     def __and__(self, other: "Ranges") -> "Ranges":
-        return Ranges(bound for start, end in self for bound in other.within(start, end).bounds)
+        common, bounds = Ranges(), iter(self.bounds)
+        for start in bounds:
+            common.bounds += other.within(start, next(bounds)).bounds
+        return common
 
     def __ior__(self, other: "Ranges") -> "Ranges":
-        for start, end in other:
-            self.add(start, end)
+        bounds = iter(other.bounds[:])
+        for start in bounds:
+            self.add(start, next(bounds))
         return self
 
     def __or__(self, other: "Ranges") -> "Ranges":
@@ -65,14 +68,17 @@ class Ranges:
         return union
 
     def __isub__(self, other: "Ranges") -> "Ranges":
-        if self.bounds and other.bounds:
-            for start, end in other.within(self.start, self.end):
-                self.remove(start, end)
+        if (ours := self.bounds) and (theirs := other.bounds):
+            low, high = bisect_right(theirs, ours[0]), bisect_left(theirs, ours[-1])
+            bounds = iter(theirs[low - low % 2 : high + high % 2])
+            for start in bounds:
+                self.remove(start, next(bounds))
         return self
 
     def __sub__(self, other: "Ranges") -> "Ranges":
         rest = Ranges(self.bounds)
-        rest -= other
+        if other.bounds:
+            rest -= other
         return rest
 
     def __iter__(self) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,6 @@
 """The bundle: products of one group under one seal, the unit of all work."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
 from itertools import accumulate, repeat
 from typing import Annotated
 
@@ -49,7 +48,7 @@ class Columns(Record):
             and len(self.digests) == count * ID_BYTES
             and len(self.ids) in (0, count * ID_BYTES)
             and (not self.scope or f"{self.group}.".startswith(f"{self.scope}."))
-            and all(len(column) == count for column in self.attributes.values())
+            and {count}.issuperset(map(len, self.attributes.values()))
             and len(self.chunks) == chunk_count * ID_BYTES
             and (count == 1 if self.chunks else max(self.sizes) <= limits.CHUNK_BYTES)
         ):
@@ -124,19 +123,12 @@ class Bundle:
         self.first = self.header.first
         self.start = start or self.first - self.header.skipped
         self.end = self.first + self.count
-
-    @property
-    def present(self) -> Sequence[int]:
-        if not self.absent:
-            return range(self.count)
-        return [index for index in range(self.count) if index not in self.absent]
-
-    @cached_property
-    def _offsets(self) -> list[int]:
+        self.present: Sequence[int] = range(self.count)
         sizes = [0] if self.large else self.columns.sizes
         if self.absent:
+            self.present = [index for index in self.present if index not in self.absent]
             sizes = [0 if index in self.absent else size for index, size in enumerate(sizes)]
-        return list(accumulate(sizes, initial=0))
+        self._offsets = list(accumulate(sizes, initial=0))
 
     def id(self, index: int) -> bytes:
         return id_at(self.columns.all_ids, index)
@@ -181,10 +173,8 @@ class Bundle:
             return large_digest(group, columns.names[0], columns.chunks, columns.sizes[0]) == columns.digests
         if self.header.whole and not self.absent:
             return whole_hash(self.bodies) == self.header.whole
-        return all(
-            content_digest(group, columns.names[index], self.body(index)) == id_at(columns.digests, index)
-            for index in self.present
-        )
+        digests = [content_digest(group, columns.names[index], self.body(index)) for index in self.present]
+        return b"".join(digests) == ids_at(columns.digests, self.present)
 
 
 def whole_hash(bodies: Buffer) -> bytes:

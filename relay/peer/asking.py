@@ -48,8 +48,9 @@ class Asking:
             self._offered_at.append((numbers.end, self._clock.now))
 
     def _set_offer(self, source: Source, offer: Ranges) -> None:
-        source.offered_ranges += len(offer) - len(self.offers.get(source, ()))
-        if offer:
+        before = self.offers[source].bounds if source in self.offers else ()
+        source.offered_ranges += (len(offer.bounds) - len(before)) // 2
+        if offer.bounds:
             self.offers[source], source.offered[self._key] = offer, None
         elif source in self.offers:
             del self.offers[source], source.offered[self._key]
@@ -84,10 +85,12 @@ class Asking:
     def trim(self, expected: Ranges, needed: Ranges) -> None:
         """Forget the offers and requests that no longer matter."""
         for source, offer in list(self.offers.items()):
-            self._set_offer(source, offer & expected)
+            if offer.bounds != expected.bounds:
+                self._set_offer(source, offer & expected)
         for source, asked in list(self.asked.items()):
-            self.asked[source] = asked & needed
-            if not self.asked[source]:
+            if asked.bounds != needed.bounds:
+                self.asked[source] = asked & needed
+            if not self.asked[source].bounds:
                 self._release(source)
 
     def cancel(self, numbers: Ranges, pusher: Source) -> None:
@@ -107,7 +110,7 @@ class Asking:
         for asked in self.asked.values():
             unasked -= asked
         delay = limits.SLOW_SUPPLIER
-        for source in sorted(self.offers, key=self._rank) if unasked else ():
+        for source in sorted(self.offers, key=self._rank) if unasked.bounds else ():
             if numbers := self._left_to(source, unasked & self.offers[source]):
                 live = live_from is not None and numbers.end > live_from
                 if live and (wait := self._push_wait(source, numbers.start)) > 0:

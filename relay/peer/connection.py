@@ -1,8 +1,11 @@
 """A TLS connection on a non-blocking socket, which spares the copies that `trio.SSLStream` makes."""
 
+import os
 import select
 import socket
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
 
 import trio
@@ -36,6 +39,8 @@ class Connection:
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._drained = False
         self._turn_ends = self._writing_ends = 0.0
+        self._unwritten: deque[Buffer] = deque()
+        self._is_corked = False
         self._room = select.poll()
         self._room.register(plain, select.POLLOUT)
 
@@ -49,18 +54,27 @@ class Connection:
                 await wait_writable(self._socket)
 
     async def receive(self, frame_limit: int) -> list[Frame]:
-        """The frames that the next bytes complete, which may be none."""
-        self._reader.limit = frame_limit
+        await self.wait_to_read()
+        return self.read(frame_limit)
+
+    async def wait_to_read(self) -> None:
         if self._drained:
             await wait_readable(self._socket)
-        elif perf_counter() > self._turn_ends:
+        else:
             await trio.lowlevel.checkpoint()
-            self._turn_ends = perf_counter() + _TURN
-        frames: list[Frame] = []
-        while not frames and (count := self._fill(self._reader.space)):
-            self.received += count
-            frames = [Frame.decode(*frame) for frame in self._reader.filled(count)]
-        return frames
+        self._drained, self._turn_ends = False, perf_counter() + _TURN
+
+    @property
+    def may_read_on(self) -> bool:
+        """Whether more may be waiting, and this connection's turn is not over."""
+        return not self._drained and perf_counter() < self._turn_ends
+
+    def read(self, frame_limit: int) -> list[Frame]:
+        """The frames that the next bytes complete, which may be none."""
+        self._reader.limit = frame_limit
+        count = self._fill(self._reader.space)
+        self.received += count
+        return [Frame.decode(head, body) for head, body in self._reader.filled(count)]
 
     def _fill(self, space: memoryview) -> int:
         """Read records for as long as they are whole ones that fit. A short one ends a write."""
@@ -80,33 +94,49 @@ class Connection:
         return filled
 
     async def send(self, frames: Sequence[Frame]) -> None:
-        size = sum(len(frame.body) for frame in frames)
-        if corked := size >= _JOINED_BYTES:
-            # What the kernel has taken cannot be overtaken by an urgent product, so it may hold one batch.
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size // 2)
-            # OpenSSL writes a record at a time. Corked, they go to the network in far fewer packets.
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
+        self.write(frames)
+        await self.finish_writing()
+
+    def write(self, frames: Sequence[Frame]) -> bool:
+        """Say whether the kernel took it all. If not, `finish_writing` must come next."""
         small: list[Buffer] = []
+        size = 0
         for frame in frames:
             small.append(frame.start())
+            size += len(frame.body)
             if len(frame.body) < _JOINED_BYTES:
                 small.append(frame.body)
             else:
-                await self._write(b"".join(small))
-                await self._write(frame.body)
+                self._unwritten += b"".join(small), frame.body
                 small.clear()
-        await self._write(b"".join(small))
-        if corked:
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
+        if small:
+            self._unwritten.append(b"".join(small))
+        if size >= _JOINED_BYTES:
+            # What the kernel has taken cannot be overtaken by an urgent product, so it may hold one batch.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size // 2)
+            self._cork(True)
+        return self._write_on()
 
-    async def _write(self, data: Buffer) -> None:
-        while data:
+    def _cork(self, is_corked: bool) -> None:
+        """OpenSSL writes a record at a time. Corked, they go to the network in far fewer packets."""
+        self._is_corked = is_corked
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_corked)
+
+    def _write_on(self) -> bool:
+        while self._unwritten:
             try:
-                self.tls.send(data)  # After a wait, it goes on from where it was.
-                break
+                self.tls.send(self._unwritten[0])  # After a wait, it goes on from where it was.
             except (SSL.WantReadError, SSL.WantWriteError):
-                await wait_writable(self._socket)
-        self.sent += len(data)
+                return False
+            self.sent += len(self._unwritten.popleft())
+        if self._is_corked:
+            self._cork(False)
+        return True
+
+    async def finish_writing(self) -> None:
+        while self._unwritten:
+            await wait_writable(self._socket)
+            self._write_on()
 
     async def wait_for_room(self) -> None:
         """With one batch a turn, a busy site would take products in faster than it passes them on."""
@@ -114,5 +144,37 @@ class Connection:
             await wait_writable(self._socket)
             self._writing_ends = perf_counter() + 2 * _TURN
 
+    def stop_writing(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    async def hear_out(self) -> None:
+        """Closing with something unread would reset the connection, and could discard what was last sent."""
+        with suppress(OSError):
+            await wait_readable(self._socket)
+            while self._socket.recv(limits.CHUNK_BYTES):
+                await wait_readable(self._socket)
+
     def close(self) -> None:
         self._socket.close()
+
+
+def explain(error: BaseException) -> str:
+    while isinstance(error.__cause__ or error, BaseExceptionGroup) or isinstance(error.__cause__, OSError):
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error
+    match error:
+        case trio.TooSlowError():
+            return "no answer; check the address and any firewall"
+        case socket.gaierror() | UnicodeError():
+            return "its name cannot be looked up; check the spelling"
+        case ConnectionRefusedError():
+            return "connection refused; check that relayd runs there, and listens on that address"
+        case SSL.SysCallError() | SSL.ZeroReturnError():
+            return "the connection was closed"
+        case SSL.Error():
+            causes = ", ".join(cause[-1] for cause in error.args[0])
+            if causes and "eof" not in causes:
+                return f"TLS failed ({causes}); check the port"
+            return "the connection was closed"
+        case OSError():
+            return os.strerror(error.errno).lower() if error.errno else str(error.strerror or error)
+    return str(error)

@@ -99,15 +99,10 @@ class Context:
         except Excusable as refusal:
             self.report(refusal.reason, refusal.detail, 1)
 
-    @contextmanager
-    def reporting_failure(self, then: Callable[[], None]) -> Iterator[None]:
+    def report_failure(self, error: OSError | Refusal) -> None:
         """For storing that a timer may set off, where there is no link to blame or to close."""
-        try:
-            yield
-        except (OSError, Refusal) as error:
-            refusal = error if isinstance(error, Refusal) else disk_refusal(error)
-            self.report(refusal.reason, refusal.detail, 1)
-            then()
+        refusal = error if isinstance(error, Refusal) else disk_refusal(error)
+        self.report(refusal.reason, refusal.detail, 1)
 
     def stamped(self, path: bytes) -> bytes:
         return _extended(path, self.network.own.stamp)

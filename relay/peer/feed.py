@@ -86,6 +86,11 @@ class Feed:
             return
         if key in self._news:
             self._announce()  # The peer must hear of earlier numbers first, to keep them in order.
+        # A late entry may hold only the rest of a bundle, which a flow joins to the first part.
+        is_prompt = not entry.late and self.outbox.has_room_for(len(entry.bundle.bodies))
+        if is_prompt and (frame := self.frame(entry.bundle, entry.path, terms, Priority.LIVE, None)):
+            self.outbox.push(frame)
+            return
         if not self._unannounced and not self._news:
             self._announce_at = self._clock.now + limits.ANNOUNCE_INTERVAL
         self._unannounced.setdefault(key, Ranges()).add(start, end)
@@ -115,15 +120,15 @@ class Feed:
         """A bundle as this peer wants it, unless its origin has been revoked."""
         if not self.introduce(bundle):
             return None
-        unwanted = terms.unwanted_bodies(bundle.columns, self._clock.wall)
-        superseded = step.superseded(bundle.first) if step else []
-        bundle = bundle.without(
-            unwanted | set(range(bundle.count)).difference(step.kept) if step else unwanted
-        )
+        if not terms.unfiltered:
+            bundle = bundle.without(terms.unwanted_bodies(bundle.columns, self._clock.wall))
+        if step:
+            bundle = bundle.without(set(range(bundle.count)).difference(step.kept))
         self._witness.sent(bundle, self.link.peer)
-        return Frame(
-            Push(channel, bundle.seal, sorted(bundle.absent), path, superseded=superseded), bundle.bodies
-        )
+        push = Push(int(channel), bundle.seal, sorted(bundle.absent), path)
+        if step:
+            push.superseded = step.superseded(bundle.first)
+        return Frame(push, bundle.bodies)
 
     def introduce(self, bundle: Bundle) -> bool:
         """See that the peer can check a seal. Say whether it is still worth checking."""

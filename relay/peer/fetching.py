@@ -276,8 +276,12 @@ class Fetcher:
             self._finish(errand, None)
 
     def _cache(self, errand: _Errand, match: Match) -> None:
-        with self.context.reporting_failure(then=lambda: self._finish(errand, None)):
+        try:
             self.context.sink.commit(match.entry)
+        except (OSError, Refusal) as error:
+            self.context.report_failure(error)
+            self._finish(errand, None)
+        else:
             self._finish(errand, match)
 
     def _finish(self, errand: _Errand, match: Match | None) -> None:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Collection
-from functools import partial
 from typing import Protocol
 
 from relay import limits
@@ -23,6 +22,7 @@ from relay.ranges import ENDLESS, Ranges
 from relay.subscriptions.subscription import Terms
 
 _RECHECK = 0.05
+_UNBORN = Stream((b"", ""))  # Stands in for a stream of which nothing has been committed.
 
 
 class Host(Protocol):
@@ -66,7 +66,7 @@ class Inflow:
 
     @property
     def is_done(self) -> bool:
-        return not self.expected and not self._waiting
+        return not (self.expected.bounds or self._waiting)
 
     @property
     def is_arriving(self) -> bool:
@@ -79,7 +79,7 @@ class Inflow:
 
     @property
     def _stream(self) -> Stream:
-        return self._context.sink.streams.get(self.key) or Stream(self.key)
+        return self._context.sink.streams.get(self.key) or _UNBORN
 
     def holds(self, bundle: Bundle) -> bool:
         """Whether a waiting parcel has all the bodies of this copy."""
@@ -103,11 +103,11 @@ class Inflow:
             self.asking.note_offer(source, numbers)
             if coming:
                 self.asking.note_coming(source, numbers - self.in_hand)
-            self._look_before(numbers.start, [source, *self._host.suppliers])
+            self._look_before(numbers.start, source)
 
-    def _look_before(self, number: int, sources: Collection[Source]) -> None:
+    def _look_before(self, number: int, *first: Source) -> None:
         if 0 < (following := self._stream.next) < number:
-            self._look_for(Ranges.span(following, number), sources)
+            self._look_for(Ranges.span(following, number), [*first, *self._host.suppliers])
 
     def _look_for(self, numbers: Ranges, sources: Collection[Source]) -> None:
         """Nobody has offered these, but any link that carries the stream may still hold them."""
@@ -151,7 +151,7 @@ class Inflow:
                 return
         else:
             self.expected |= span - self._stream.seen
-            self._look_before(bundle.start, self._host.suppliers)
+            self._look_before(bundle.start)
         if twin := self._twin_of(bundle):
             self._remove(twin)
             parcel.bundle = bundle.merged(twin.bundle)
@@ -211,14 +211,19 @@ class Inflow:
     def review(self) -> None:
         """Commit what can be, and see that the rest is on its way."""
         self._attend_to_parcels()
-        with self._context.reporting_failure(then=partial(self._alarm.set, limits.STORAGE_RETRY)):
+        try:
             self._give_up()
             self._commit_ready()
+        except (OSError, Refusal) as error:
+            self._context.report_failure(error)
+            self._alarm.set(limits.STORAGE_RETRY)
         needed = self.expected - self.in_hand
         self.asking.trim(self.expected, needed)
-        if self._terms.every and needed:
-            needed = self._host.pace.allow(self.key, needed, self._terms.every, self._alarm)
-        if not self.is_done:
+        if self.is_done:
+            self._alarm.clear()
+        else:
+            if self._terms.every and needed:
+                needed = self._host.pace.allow(self.key, needed, self._terms.every, self._alarm)
             self._paused &= (
                 self._weight > limits.STREAM_WAITING_BYTES // 2
                 or self._host.waiting_bytes > limits.WAITING_BYTES
@@ -258,6 +263,8 @@ class Inflow:
             self.in_hand.remove(number, number + 1)
 
     def _commit_ready(self) -> None:
+        if not self._waiting:
+            return
         needed = self.expected - self.in_hand
         for parcel in list(self._waiting):
             bundle, following = parcel.bundle, self._stream.next
@@ -307,8 +314,10 @@ class Inflow:
         return not parcel.needs_chunks()
 
     def _give_up(self) -> None:
-        orphans = self.expected - self.in_hand - self.asking.offered()
-        if not orphans:
+        orphans = self.expected - self.in_hand
+        for offer in self.asking.offers.values():
+            orphans -= offer
+        if not orphans.bounds:
             self._orphaned_at = None
             return
         now = self._context.clock.now

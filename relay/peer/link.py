@@ -28,6 +28,9 @@ from relay.subscriptions.patterns import Reach
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.trust.passes import Pass
 
+_OPEN = State.WITH_SITE, State.WITH_READER
+_UNPROVED = State.ACCEPTED, State.WELCOMED, State.VISITED
+
 
 class Link:
     peer: Pass
@@ -64,7 +67,7 @@ class Link:
 
     @property
     def is_open(self) -> bool:
-        return self.state in (State.WITH_SITE, State.WITH_READER)
+        return self.state in _OPEN
 
     @property
     def is_site(self) -> bool:
@@ -81,11 +84,7 @@ class Link:
 
     @property
     def frame_limit(self) -> int:
-        return (
-            limits.HANDSHAKE_FRAME_BYTES
-            if self.state in (State.ACCEPTED, State.WELCOMED, State.VISITED)
-            else limits.FRAME_BYTES
-        )
+        return limits.HANDSHAKE_FRAME_BYTES if self.state in _UNPROVED else limits.FRAME_BYTES
 
     def terms(self, group: str) -> Terms | None:
         """How the peer wants a group, if it does and may."""
@@ -110,6 +109,12 @@ class Link:
                 self.notes = []  # They were about the last one.
             self.wake()
 
+    def push(self, frame: Frame) -> None:
+        """Data that keeps its place among the control messages, so that no mark overtakes it."""
+        self._control.append(frame)
+        self.data_sent += frame.cost
+        self.wake()
+
     def send_numbers(self, kind: type[AboutNumbers], key: StreamKey, numbers: Ranges) -> None:
         for bounds in bounds_of(numbers):
             self.send(kind(*key, bounds), 1 + len(bounds) // 8)
@@ -126,7 +131,7 @@ class Link:
         if self.is_backed_up:
             raise Refusal(Reason.OVER_LIMIT, "it does not read what it is sent")
         self.heard_at = self._clock.now
-        if not isinstance(message, Part | Push | Chunk) or (type(message) is Push and message.early):
+        if not isinstance(message, (Push, Chunk, Part)) or (type(message) is Push and message.early):
             return frame
         if self.data_received >= self._granted:
             raise Refusal(Reason.OVER_LIMIT, "it sent data without credit")

@@ -1,7 +1,7 @@
 """Everything that peers say to each other, and when they may say it."""
 
 from collections.abc import Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import pairwise
 from typing import Annotated, NamedTuple
 
@@ -292,7 +292,7 @@ class Filler(Message, tag=55):
     content: bytes
 
 
-class State(Enum):
+class State(IntEnum):
     ACCEPTED = auto()
     WELCOMED = auto()
     DIALLED = auto()

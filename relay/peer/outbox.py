@@ -16,7 +16,6 @@ from relay.peer.messages import Frame, Part
 _TURN_BYTES = 256 * limits.KIB
 _BATCH_SECONDS = 0.004
 _SMALLEST_BATCH, _FIRST_BATCH, _LARGEST_BATCH = 16 * limits.KIB, 32 * limits.KIB, limits.MIB
-_SAMPLE_SECONDS = 0.05
 _LEAST_WORK = 2 * limits.KIB  # What a frame counts for in a batch, however small, so that batches end.
 
 
@@ -56,23 +55,38 @@ class Outbox:
         self._clock = clock
         self._channels = [_Channel() for _ in Priority]
         self._batch = _FIRST_BATCH
-        self._sample = clock.now, 0
-        self._is_busy = False
+        self._filled_at: float | None = None
+        """When the last batch was taken, if it was a full one."""
+        self._pushed = self._scheduled = 0
         self._capped_until = clock.now
         self._cap_alarm = Alarm(clock, lambda: link.wake())
 
     def schedule(self, flow: Flow, priority: Priority) -> None:
         if not flow.scheduled:
             flow.scheduled = True
+            self._scheduled += 1
             self._channels[priority].flows.append(flow)
             self._link.wake()
 
+    def has_room_for(self, size: int) -> bool:
+        """Whether so much would go in the next batch, with nothing ahead of it. Then it needs no flow."""
+        is_idle = not (self._scheduled or self.rate_cap)
+        return is_idle and self._pushed + size <= self._batch and self._link.data_sent < self._link.credit
+
+    def push(self, frame: Frame) -> None:
+        self._pushed += max(frame.cost, _LEAST_WORK)
+        self._link.push(frame)
+
     def take(self) -> list[Frame]:
         frames: list[Frame] = []
+        pushed, self._pushed = self._pushed, 0
+        if not self._scheduled:
+            self._filled_at = None
+            return frames
         link, now = self._link, self._clock.now
-        room = batch = (
-            min(self._batch, max(self.rate_cap // 20, 2 * _LEAST_WORK)) if self.rate_cap else self._batch
-        )
+        self._fit_batch()
+        batch = min(self._batch, max(self.rate_cap // 20, 2 * _LEAST_WORK)) if self.rate_cap else self._batch
+        room = batch - pushed
         for priority, channel in enumerate(self._channels):
             if priority and channel.flows and now < self._capped_until:
                 self._cap_alarm.set(self._capped_until - now)
@@ -86,7 +100,9 @@ class Outbox:
         if self.rate_cap:
             spent = sum(frame.cost for frame in frames) / self.rate_cap
             self._capped_until = max(self._capped_until, now - 0.05) + spent
-        self._fit_batch(busy=room < _LEAST_WORK)
+        self._filled_at = now if room < _LEAST_WORK else None
+        if room < _LEAST_WORK:
+            link.wake()
         return frames
 
     def _next_part(self, channel: _Channel, priority: int, size: int) -> Frame | None:
@@ -104,20 +120,14 @@ class Outbox:
             channel.flows.popleft()
             channel.turn_left = _TURN_BYTES
             flow.scheduled = False
+            self._scheduled -= 1
             if flow:
                 self.schedule(flow, Priority.BACKLOG if priority else Priority.URGENT)
         return frame
 
-    def _fit_batch(self, busy: bool) -> None:
-        """Follow the pace at which the driver takes data while there is always more."""
-        now, sent = self._clock.now, self._link.data_sent
-        since, sent_then = self._sample
-        was_busy, self._is_busy = self._is_busy, busy
-        if busy:
-            self._link.wake()
-        if busy and was_busy:  # Time spent idle says nothing of the link.
-            if now - since < _SAMPLE_SECONDS and sent - sent_then < 4 * _LARGEST_BATCH:
-                return
-            fitting = int((sent - sent_then) / max(now - since, 1e-6) * _BATCH_SECONDS)
-            self._batch = min(max(fitting, _SMALLEST_BATCH), _LARGEST_BATCH)
-        self._sample = now, sent
+    def _fit_batch(self) -> None:
+        """Aim at what the link usually takes in one batch's time. A peer that pauses costs only one step."""
+        if self._filled_at is not None:
+            took = self._clock.now - self._filled_at
+            factor = 1.25 if took < _BATCH_SECONDS else max(0.5, _BATCH_SECONDS / took)
+            self._batch = min(max(int(self._batch * factor), _SMALLEST_BATCH), _LARGEST_BATCH)

@@ -45,11 +45,11 @@ class Checkpoints:
         return not self._saving and time.monotonic() > self._begun_at + limits.CHECKPOINT_INTERVAL
 
     def keep_ahead_of(self, tail: int) -> None:
-        if self._unsaved_share(self._saved, tail) > 0.85:
+        if (share := self._unsaved_share(self._saved, tail)) > 0.85:
             self.collect(wait=True)
             if self._unsaved_share(self._saved, tail) > 0.85:
                 self.take()
-        elif self._unsaved_share(self._begun, tail) > 0.7:
+        elif share > 0.7 and self._unsaved_share(self._begun, tail) > 0.7:
             self.begin()
 
     def _unsaved_share(self, checkpoint: Checkpoint, tail: int) -> float:

@@ -6,6 +6,7 @@ from types import MethodType
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from relay.codec import cbor
 from relay.codec.bundle import Bundle, id_at
@@ -75,8 +76,7 @@ class Entry(Struct):
         return 0 if self.bundle.group == SITES_GROUP or self.replaces is not None else len(self.shown)
 
     def dump(self) -> bytes:
-        rest = [getattr(self, field) for field in self.__struct_fields__[1:]]
-        return cbor.dumps([self.bundle.seal, sorted(self.bundle.absent), *rest])
+        return cbor.dumps([self.bundle.seal, sorted(self.bundle.absent), *astuple(self)[1:]])
 
     @classmethod
     def load(cls, record: Record) -> "Entry":

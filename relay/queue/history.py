@@ -7,6 +7,7 @@ to its last checkpoint by nothing more than its count.
 
 import mmap
 import os
+import struct
 from array import array
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,6 +22,7 @@ from relay.queue.records import read_at
 
 _KEY_WORDS = 3  # Two for the key, and the link to the previous row.
 _BATCH_ROWS = 16_384
+_KEY = struct.Struct("=QQ")
 
 
 class HistoryFile:
@@ -74,6 +76,7 @@ class History(HistoryFile):
         self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         self.count = count
         self._secret = secret
+        self._value, self._row = struct.Struct(f"{value_bytes}s"), struct.Struct(f"=QQQ{value_bytes}s")
         self._table = memoryview(self._map).cast("Q")
         self._mask = (1 << (capacity // 4).bit_length()) - 1
         buckets = mmap.mmap(-1, 8 * (self._mask + 1), flags=mmap.MAP_PRIVATE)
@@ -88,14 +91,13 @@ class History(HistoryFile):
     def find(self, scope: bytes, keys: bytes) -> dict[int, bytes]:
         """The newest value of each key that is remembered, by its index among the keys."""
         found = {}
-        words = array("Q", keys)
         table, newest, mask, rows, width = self._table, self._newest, self._mask, self._rows, self._width
         forgotten = max(0, self.count - self._capacity)
-        for index, low in enumerate(words[::2]):
+        for index, (low, high) in enumerate(_KEY.iter_unpack(keys)):
             number, probes = newest[low & mask], limits.HISTORY_PROBES
             while number > forgotten and probes:
                 at = number % rows * width
-                if table[at] == low and table[at + 1] == words[2 * index + 1] ^ _salt(self._secret, scope):
+                if table[at] == low and table[at + 1] == high ^ _salt(self._secret, scope):
                     found[index] = table[at + _KEY_WORDS : at + width].tobytes()
                     break
                 number = table[at + 2]
@@ -104,31 +106,26 @@ class History(HistoryFile):
 
     def reserve(self, count: int) -> None:
         """Claim the disk for more rows now, so that adding them cannot fail half-way."""
-        while self._reserved < min(self.count + count + 1, self._rows):
+        while self._reserved <= self.count + count and self._reserved < self._rows:
             rows = min(_BATCH_ROWS // 4, self._rows - self._reserved)
             write_at(self._descriptor, self._reserved * self._row_bytes, bytes(rows * self._row_bytes))
             self._reserved += rows
 
     def add(self, scope: bytes, keys: bytes, values: bytes) -> None:
         """Remember keys, with one value each."""
-        count, width = len(keys) // ID_BYTES, self._width
-        self.reserve(count)
-        words, value_words, salt = array("Q", keys), array("Q", values), _salt(self._secret, scope)
-        newest, mask, links = self._newest, self._mask, []
-        for number, low in enumerate(words[::2], self.count + 1):
-            links.append(newest[low & mask])
-            newest[low & mask] = number
-        rows = array("Q", bytes(count * self._row_bytes))
-        rows[0::width] = words[::2]
-        rows[1::width] = array("Q", [high ^ salt for high in words[1::2]])
-        rows[2::width] = array("Q", links)
-        for word in range(_KEY_WORDS, width):
-            rows[word::width] = value_words[word - _KEY_WORDS :: width - _KEY_WORDS]
-        rest = memoryview(rows).cast("B")
-        for first, length in self._batches(self.count + 1, self.count + count + 1):
-            write_at(self._descriptor, first % self._rows * self._row_bytes, rest[: length * self._row_bytes])
-            rest = rest[length * self._row_bytes :]
-        self.count += count
+        self.reserve(len(keys) // ID_BYTES)
+        newest, mask, pack, salt = self._newest, self._mask, self._row.pack, _salt(self._secret, scope)
+        number, rows = self.count, bytearray()
+        pairs = zip(_KEY.iter_unpack(keys), self._value.iter_unpack(values), strict=True)
+        for (low, high), (value,) in pairs:
+            rows += pack(low, high ^ salt, newest[low & mask], value)
+            newest[low & mask] = number = number + 1
+        offset = (self.count + 1) % self._rows * self._row_bytes
+        while (room := len(self._map) - offset) < len(rows):
+            write_at(self._descriptor, offset, rows[:room])
+            offset, rows = 0, rows[room:]
+        write_at(self._descriptor, offset, rows)
+        self.count = number
 
     def sync(self) -> None:
         os.fsync(self._descriptor)

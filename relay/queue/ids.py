@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from xxhash import xxh3_64_digest
 
 from relay import limits
@@ -17,7 +18,7 @@ _SIGHTING = struct.Struct("<QI3s?")
 SIGHTING_BYTES = _SIGHTING.size
 
 
-class Seen(Enum):
+class Seen(bytes, Enum):
     """The ways in which an id can have been seen. Each is remembered apart, by network and group."""
 
     PRODUCT = b"p"
@@ -28,7 +29,7 @@ class Seen(Enum):
     ECHOED = b"e"  # Published here after another origin's copy had arrived.
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, frozen=True):
     position: int
     sealed: int
     source: bytes
@@ -42,9 +43,10 @@ class Ids:
         """Damaged positions. What lay there counts as never seen."""
 
     def find(self, seen: Seen, network: bytes, group: str, ids: bytes) -> dict[int, Sighting]:
-        found = self.history.find(_scope(seen, network, group), ids)
+        if not (found := self.history.find(_scope(seen, network, group), ids)):
+            return {}
         sightings = {index: read_sighting(value) for index, value in found.items()}
-        if sightings and self.lost:
+        if self.lost:
             return {index: each for index, each in sightings.items() if each.position not in self.lost}
         return sightings
 
@@ -53,7 +55,8 @@ class Ids:
         return found[0].position if found else None
 
     def duplicates(self, seen: Seen, network: bytes, origin: bytes, bundle: Bundle) -> set[int]:
-        sightings = self.find(seen, network, bundle.columns.id_space, bundle.columns.all_ids)
+        if not (sightings := self.find(seen, network, bundle.columns.id_space, bundle.columns.all_ids)):
+            return set()
         return {index for index, earlier in sightings.items() if repeats(earlier, origin, bundle)}
 
     def add(self, entry: Entry, position: int) -> None:
@@ -63,7 +66,7 @@ class Ids:
             self.add_keys(seen, entry.network, space, ids, value)
 
     def add_keys(self, seen: Seen, network: bytes, group: str, keys: bytes, sighting: Sighting) -> None:
-        values = _SIGHTING.pack(*sighting) * (len(keys) // ID_BYTES)
+        values = _SIGHTING.pack(*astuple(sighting)) * (len(keys) // ID_BYTES)
         self.history.add(_scope(seen, network, group), keys, values)
 
 
@@ -96,7 +99,7 @@ def repeats(earlier: Sighting, origin: bytes, bundle: Bundle) -> bool:
 
 
 def read_sighting(value: bytes) -> Sighting:
-    return Sighting._make(_SIGHTING.unpack(value))
+    return Sighting(*_SIGHTING.unpack(value))
 
 
 def _source(origin: bytes, bundle: Bundle) -> bytes:
@@ -104,4 +107,4 @@ def _source(origin: bytes, bundle: Bundle) -> bytes:
 
 
 def _scope(seen: Seen, network: bytes, group: str) -> bytes:
-    return seen.value + network + group.encode()
+    return seen + network + group.encode()

@@ -14,11 +14,17 @@ _ROW = 4  # A stream's serial number, then a bundle's start, end and position.
 _PAGE_ROWS = 10_000
 
 
+def hierarchy_of(group: str) -> str:
+    return group.partition(".")[0]
+
+
 class Index:
     """Each checkpoint saves the bundles since the last as a page, so reopening reads no records."""
 
     def __init__(self, state: State) -> None:
         self.streams: defaultdict[bytes, dict[StreamKey, Stream]] = defaultdict(dict)
+        self.hierarchies: defaultdict[str, set[bytes]] = defaultdict(set)
+        """For the first word of each group, the networks that have had such a group."""
         self._state = state
         self._changed: dict[Stream, bytes] = {}
         self._page = array("Q")
@@ -27,6 +33,8 @@ class Index:
         for network in state.networks():
             streams = map(Stream.load, state.recall(network, "stream").values())
             self.streams[network] = {stream.key: stream for stream in streams}
+            for _, group in self.streams[network]:
+                self.hierarchies[hierarchy_of(group)].add(network)
         self._serial = max((each.serial for each in self._all()), default=0)
 
     def _all(self) -> list[Stream]:
@@ -48,6 +56,7 @@ class Index:
     def touch(self, network: bytes, stream: Stream) -> None:
         if not stream.serial:
             self._serial = stream.serial = self._serial + 1
+            self.hierarchies[hierarchy_of(stream.key[1])].add(network)
         self._changed[stream] = network
 
     def add(self, network: bytes, stream: Stream, start: int, end: int, position: int) -> None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from xxhash import xxh3_128_digest
 
 from relay import limits
-from relay.codec.bundle import id_at
 from relay.product import ID_BYTES
 from relay.queue.entries import Entry
 from relay.queue.history import History
@@ -27,8 +26,9 @@ class Names:
     def add(self, entry: Entry) -> None:
         columns, present = entry.bundle.columns, entry.bundle.present
         digests, ids = columns.digests, columns.all_ids
-        values = [id_at(digests, index) + id_at(ids, index) for index in present]
-        keys = _keys(columns.names[index] for index in present)
+        places = [index * ID_BYTES for index in present]
+        values = [digests[at : at + ID_BYTES] + ids[at : at + ID_BYTES] for at in places]
+        keys = _keys([columns.names[index] for index in present])
         self.history.add(entry.network + columns.group.encode(), keys, b"".join(values))
 
     def last(self, network: bytes, group: str, name: bytes) -> Last | None:

@@ -41,6 +41,7 @@ class Overflow:
         self._claims: dict[Segment, dict[Claim, int]] = {}
         self._taken: set[Segment] = set()  # No longer owed, and kept only for slow consumers.
         self._next = 0
+        self._lowest = 0  # No hold is below this.
         self._thread = Background("spool")
         self._syncing: deque[tuple[int, Future[None]]] = deque()
         """Syncs of the slow consumers' spool, each with the first position that it covers."""
@@ -65,7 +66,7 @@ class Overflow:
     def add(self, key: bytes, hold: Hold) -> None:
         if key not in self.holds and hold.position < self._next:
             self._next = 0  # It may want what was passed over while working ahead.
-        self.holds[key] = hold
+        self.holds[key], self._lowest = hold, min(self._lowest, hold.position)
 
     @property
     def is_full(self) -> bool:
@@ -76,9 +77,9 @@ class Overflow:
         """Spool what is needed below `tail`. No chunk lies further than `chunk_reach` behind its entry."""
         # Working ahead makes one sync serve many records, and lets it finish before they are overwritten.
         lead = min(self._log.ring.capacity // 16, 8 * limits.MIB)
-        if tail + lead > self._next:
-            lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
-            if tail + lead + chunk_reach > lowest:
+        if tail + lead > max(self._next, self._lowest - chunk_reach):
+            self._lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
+            if tail + lead > self._lowest - chunk_reach:
                 self._copy_below(min(self._log.ring.head, tail + 2 * lead), now)
         while self._syncing and (self._syncing[0][1].done() or any(at < tail for at, _ in self._syncing)):
             if error := self._syncing.popleft()[1].exception():

@@ -116,7 +116,7 @@ class Ring:
             records.erase(self._opened.descriptor, PAGE + position % self.capacity)
 
     def tail_after(self, length: int) -> int:
-        return self.head + length + PAGE - self.capacity
+        return self._opened.words[HEAD] + length + PAGE - self._opened.capacity
 
     def append(self, start: bytes, body: Buffer) -> None:
         file, length = self._opened, len(start) + len(body)

@@ -5,6 +5,8 @@ from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from relay import limits
 from relay.codec.bundle import Bundle, Columns
 from relay.errors import Reason, Refusal
@@ -14,6 +16,7 @@ from relay.queue.damage import Suspicion
 from relay.queue.entries import ChunkLabel, Entry, Query, StreamKey
 from relay.queue.holds import Hold
 from relay.queue.ids import Seen, repeats, sighting_of
+from relay.queue.index import hierarchy_of
 from relay.queue.records import Kind
 from relay.queue.store import Mark, Store
 from relay.queue.streams import Stream
@@ -65,15 +68,15 @@ class Shelf(Store):
 
     def _shown_through_other_networks(self, entry: Entry) -> set[int]:
         bundle, shown = entry.bundle, set()
-        for network, streams in self.queue.index.streams.items():
-            if network != self.network and streams:
+        for network in self.queue.index.hierarchies.get(hierarchy_of(bundle.group), ()):
+            if network != self.network:
                 find = partial(self.queue.ids.find, network=network, group=bundle.columns.id_space)
                 sightings = find(Seen.PRODUCT, ids=bundle.columns.all_ids)
                 if entry.listed:
                     notices = find(Seen.NOTICE, ids=bundle.columns.all_ids)
                     sightings |= {index: notices[index] for index in entry.listed if index in notices}
                 for index, earlier in sightings.items():
-                    if repeats(earlier._replace(source=b""), entry.origin, bundle):
+                    if repeats(replace(earlier, source=b""), entry.origin, bundle):
                         shown.add(index)
         return shown
 

@@ -39,11 +39,12 @@ class Stream:
     def settle(self, entry: Entry, now: float) -> None:
         settled = entry.settled
         self.seen |= settled
-        self.missed -= settled
+        if self.missed.bounds:
+            self.missed -= settled
         self.touched, self.born_at = now, self.born_at or now
         if entry.bundle.end > self.next:
             self.next, self.created = entry.bundle.end, entry.bundle.columns.created[-1]
-        while len(self.seen) > limits.STREAM_RANGES:
+        while len(self.seen.bounds) > 2 * limits.STREAM_RANGES:
             self.seen.add(*self.seen.bounds[1:3])
 
     def give_up(self, numbers: Ranges, now: float) -> None:

@@ -72,14 +72,14 @@ class Session:
                 self._network,
                 self._inbox,
                 self._settings,
-                driver.clock,
+                driver.events.clock,
                 self._tally.report,
                 log,
                 SystemRandom(),
             )
             self._node = driver.start(context)
-            self._give_up_at = driver.clock.now + _FIRST_LINK_WAIT
-            driver.after_events = self._check
+            self._give_up_at = driver.events.clock.now + _FIRST_LINK_WAIT
+            driver.events.after_each = self._check
             self._token = trio.lowlevel.current_trio_token()
             self._started.set()
             await self._stopping.wait()
@@ -92,7 +92,7 @@ class Session:
         """Run a function in the session's thread."""
 
         def timed() -> None:
-            self._driver.read_clock()
+            self._driver.events.read_clock()
             function()
 
         if self._token:
@@ -115,7 +115,7 @@ class Session:
         self._wake()
 
     def _check(self) -> None:
-        node, now = self._node, self._driver.clock.now
+        node, now = self._node, self._driver.events.clock.now
         sources = node.receiver.suppliers
         if self._stopping.is_set():
             return
@@ -145,7 +145,7 @@ class Session:
         failed = {address for address, target in self._node.dialler.targets.items() if target.failures}
         known = (member.presence.addresses for member in self._node.directory.members.values())
         untried = any(addresses and failed.isdisjoint(addresses) for addresses in known)
-        return self._driver.clock.now > self._give_up_at + untried * limits.PROMISE_WAIT
+        return self._driver.events.clock.now > self._give_up_at + untried * limits.PROMISE_WAIT
 
     def stop(self) -> None:
         self.call(self._stopping.set)

@@ -10,7 +10,7 @@ from random import SystemRandom
 import trio
 from OpenSSL import SSL
 
-from relay.errors import RelayError
+from relay.errors import Refusal, RelayError
 from relay.local.directory import Site
 from relay.local.ports import adopted
 from relay.logs import maintain_log
@@ -81,10 +81,10 @@ class Daemon:
 
     def _start_tasks(self, nursery: trio.Nursery, control_socket: socket.socket) -> None:
         intake, nodes, workers, pooling = self._intake, self._nodes, self._workers, self._pooling
-        read_clock = self._driver.read_clock
+        read_clock = self._driver.events.read_clock
         observer = Observer(self._site, self._port, intake, nodes, workers, pooling, self._tally)
         commands = Commands(intake, nodes, pooling, observer, self._overrides, self._reload, read_clock)
-        server = ControlServer(intake, nodes, workers, pooling, read_clock, commands.run)
+        server = ControlServer(intake, nodes, workers, pooling, self._driver.events, commands.run)
         nursery.start_soon(self._maintain)
         nursery.start_soon(self._recorder.run)
         nursery.start_soon(observer.run, read_clock)
@@ -105,7 +105,7 @@ class Daemon:
     async def _take_leave(self) -> None:
         self._workers.stop()
         await self._pooling.hand_over()
-        self._driver.read_clock()
+        self._driver.events.read_clock()
         for node in self._nodes.values():
             node.stop()
         await self._driver.farewell()
@@ -116,7 +116,7 @@ class Daemon:
     async def _maintain(self) -> None:
         while True:
             await trio.sleep(_MAINTENANCE_INTERVAL)
-            self._driver.read_clock()
+            self._driver.events.read_clock()
             self._intake.queue.maintain()
             self._attend_to_damage()
             self._tally.maintain()
@@ -130,8 +130,10 @@ class Daemon:
         if queue.repairs.has_news:
             queue.repairs.has_news = False
             for node in self._nodes.values():
-                with node.context.reporting_failure(then=lambda: None):
+                try:
                     node.receiver.ask_again()
+                except (OSError, Refusal) as error:
+                    node.context.report_failure(error)
         if not self.is_restarting and queue.needs_reopening:
             log.error(
                 "files in %s have been damaged or deleted, so relayd starts again", self._site.directory
@@ -153,7 +155,7 @@ class Daemon:
         roll = Roll(self._intake)
         while True:
             await trio.sleep(_ROLL_INTERVAL)
-            self._driver.read_clock()
+            self._driver.events.read_clock()
             with suppress(OSError, RelayError):  # What a full disk refuses is noted at a later call.
                 roll.call(self._nodes)
 
@@ -180,7 +182,7 @@ class Daemon:
             self._configure(self._config, credentials)
 
     def _configure(self, config: Config, credentials: Credentials) -> None:
-        self._driver.read_clock()
+        self._driver.events.read_clock()
         self._tls = listener_context(credentials.key)
         was_draining = any(node.context.draining for node in self._nodes.values())
         self._pooling.network = pool_network(config, credentials)
@@ -194,9 +196,8 @@ class Daemon:
             else:
                 if node:
                     node.stop()  # Its pass has been replaced, or it has become or ceased to be a shadow.
-                context = Context(
-                    network, shelf, settings, self._driver.clock, self._tally.report, log, SystemRandom()
-                )
+                clock = self._driver.events.clock
+                context = Context(network, shelf, settings, clock, self._tally.report, log, SystemRandom())
                 context.stopwatch = time.thread_time
                 node = self._nodes[network_id] = self._driver.start(context)
                 assert node.sender

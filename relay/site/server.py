@@ -1,7 +1,8 @@
 """The daemon's end of the control socket."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import count
 from time import time
 from typing import Any
@@ -14,6 +15,7 @@ from relay.codec.frames import FrameReader, frame_start
 from relay.codec.records import pack
 from relay.errors import Reason, RelayError
 from relay.local import control
+from relay.peer.events import Events
 from relay.peer.node import Node
 from relay.queue.holds import Hold
 from relay.site.handover import Handover
@@ -29,14 +31,14 @@ class ControlServer:
         nodes: Mapping[bytes, Node],
         workers: Workers,
         pooling: Pooling,
-        read_clock: Callable[[], None],
+        events: Events,
         run: Callable[[control.Command], Awaitable[Any]],
     ) -> None:
         self.intake = intake
         self.nodes = nodes
         self.workers = workers
         self.pooling = pooling
-        self.read_clock = read_clock
+        self.events = events
         self.run = run
         self.sleepers: dict[_Session, None] = {}
         self.numbers = count()
@@ -98,33 +100,53 @@ class _Session:
         reader = FrameReader(limits.FRAME_BYTES)
         with suppress(OSError, RelayError):
             while received := await self._stream.socket.recv_into(reader.space):
-                self._server.read_clock()
-                for head, body in reader.filled(received):
-                    request = control.unpack_request(head)
-                    # The answer to a command can be long, so those do not pile up at all.
-                    room = 1 if isinstance(request, control.Command) else limits.CONTROL_REPLIES
-                    while len(self._replies) >= room:
-                        self._taken = trio.Event()
-                        await self._taken.wait()
-                        self._server.read_clock()
-                    await self._handle(request, body)
+                frames = reader.filled(received)
+                requests = deque((control.unpack_request(head), body) for head, body in frames)
+                while requests:
+                    if isinstance(command := requests[0][0], control.Command):
+                        await self._until_fewer_replies(1)  # An answer can be long, so those do not pile up.
+                        await self._run(command)
+                        requests.popleft()
+                    else:
+                        await self._until_fewer_replies(limits.CONTROL_REPLIES)
+                        with self._server.events:
+                            while requests and self._takes(*requests[0]):
+                                requests.popleft()
 
-    async def _handle(self, request: control.Request, body: memoryview) -> None:
-        if isinstance(request, control.Publish | control.Upload):
+    async def _until_fewer_replies(self, count: int) -> None:
+        while len(self._replies) >= count:
+            self._taken = trio.Event()
+            await self._taken.wait()
+
+    async def _run(self, command: control.Command) -> None:
+        self._server.events.read_clock()
+        with self._replying_to_errors():
+            self.reply(control.Done(await self._server.run(command)))
+
+    @contextmanager
+    def _replying_to_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RelayError as error:
+            self.reply(control.Failed(str(error)))
+
+    def _takes(self, request: control.Request, body: memoryview) -> bool:
+        """Handle a request, unless that would mean waiting."""
+        if len(self._replies) >= limits.CONTROL_REPLIES:
+            return False
+        if isinstance(request, (control.Publish, control.Upload)):
             if reply := self._submissions.take(request, body):
                 self.reply(reply)
-        elif isinstance(request, control.FromGateway):
-            self.reply(self._handover.take(request, body))
         elif isinstance(request, control.Follow):
             self._follow(request)
+        elif isinstance(request, control.FromGateway):
+            self.reply(self._handover.take(request, body))
+        elif isinstance(request, control.Duty):
+            with self._replying_to_errors():
+                self.reply(control.Done(self._server.pooling.answer(self, request)))
         else:
-            try:
-                if isinstance(request, control.Duty):
-                    self.reply(control.Done(self._server.pooling.answer(self, request)))
-                else:
-                    self.reply(control.Done(await self._server.run(request)))
-            except RelayError as error:
-                self.reply(control.Failed(str(error)))
+            return False
+        return True
 
     def _follow(self, request: control.Follow) -> None:
         self._is_named = request.name is not None
@@ -134,7 +156,7 @@ class _Session:
         if self._is_named:
             self._queue.hold(self._hold_key, hold)
         else:
-            self._queue.overflow.holds[self._hold_key] = hold
+            self._queue.overflow.add(self._hold_key, hold)
         if request.read is not None and request.read < self._queue.ring.head:
             self.reply(control.Done())
         elif request.read is not None:
@@ -143,8 +165,6 @@ class _Session:
     async def write(self) -> None:
         while True:
             await self._ready.wait()
-            if any(map(_claims_disk, self._replies)):
-                await trio.lowlevel.checkpoint()  # The links go first: forward at once, then sync.
             replies, self._replies, self._ready = self._replies, [], trio.Event()
             self._taken.set()
             if any(map(_claims_disk, replies)):
@@ -161,7 +181,7 @@ class _Session:
 
     def end(self) -> None:
         self._server.sleepers.pop(self, None)
-        self._server.read_clock()
+        self._server.events.read_clock()
         self._server.pooling.part(self)
         hold = self._queue.overflow.holds.get(self._hold_key)
         if hold and not self._server.workers.awaits(self._hold_key):

@@ -12,8 +12,7 @@ import trio
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.peer import messages
-from relay.peer.connection import BROKEN, Connection
-from relay.peer.driver import explain
+from relay.peer.connection import BROKEN, Connection, explain
 from relay.peer.messages import EXPECTED, Frame, Listed, State
 from relay.peer.presence import Member, read_member
 from relay.site.config import Config

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple, TypeAlias
 
 from relay import limits
@@ -203,7 +203,7 @@ def _members(inside: str) -> str:
 
 
 def reaches(reach: Reach, group: str) -> bool:
-    return all(group in patterns for patterns in reach)
+    return all(map(Patterns.__contains__, reach, repeat(group)))
 
 
 def covers(wide: Reach, narrow: Reach) -> bool:

@@ -1,7 +1,7 @@
 """A subscription: which groups a site or reader wants, which of their products, and how."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from relay.codec.bundle import Columns
@@ -23,14 +23,11 @@ class Terms:
     """Only the newest product of each name is wanted, at most once in this many seconds."""
     urgent: bool = False
     newest_first: bool = False
+    unfiltered: bool = field(init=False)
 
-    @property
-    def unfiltered(self) -> bool:
-        return (
-            not (self.names or self.not_names or self.every)
-            and self.max_age is None
-            and self.on_demand_above is None
-        )
+    def __post_init__(self) -> None:
+        is_bounded = self.max_age is not None or self.on_demand_above is not None
+        object.__setattr__(self, "unfiltered", not (self.names or self.not_names or self.every or is_bounded))
 
     def takes_name(self, name: bytes) -> bool:
         if self.names and not any(pattern.search(name) for pattern in self.names):
@@ -53,8 +50,6 @@ class Terms:
         return frozenset(index for index, size in enumerate(columns.sizes) if size > self.on_demand_above)
 
     def unwanted_bodies(self, columns: Columns, now: float) -> frozenset[int]:
-        if self.unfiltered:
-            return _NOTHING
         return self.filtered(columns) | self.too_old(columns, now) | self.on_demand(columns)
 
 

@@ -18,7 +18,7 @@ STAMP_BYTES = 6
 KeyBytes = Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 
 
-class Purpose(Enum):
+class Purpose(bytes, Enum):
     PASS = b"relay 1 pass\0"
     REVOCATION = b"relay 1 revocation\0"
     SEAL = b"relay 1 seal\0"
@@ -61,4 +61,4 @@ def split_path(path: bytes) -> list[bytes]:
 
 
 def _digest(purpose: Purpose, network: bytes, message: bytes) -> bytes:
-    return blake3(purpose.value + network + message).digest()
+    return blake3(purpose + network + message).digest()

@@ -2,7 +2,7 @@
 
 import socket
 from contextlib import ExitStack, closing
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock, MagicMock, Mock
 
 import pytest
 import trio
@@ -20,7 +20,7 @@ def with_daemon(job, answer=None):
     """The job is given the server, and a way to connect to it."""
 
     async def run():
-        server = ControlServer(Mock(), {}, Mock(), Mock(), Mock(), AsyncMock(return_value=answer))
+        server = ControlServer(Mock(), {}, Mock(), Mock(), MagicMock(), AsyncMock(return_value=answer))
         server.intake.queue.overflow.holds, server.intake.queue.ring.head = {}, 1
         with trio.fail_after(60), ExitStack() as stack:
             async with trio.open_nursery() as nursery:
