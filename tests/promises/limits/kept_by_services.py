@@ -168,7 +168,12 @@ def newsreaders(directory):
 
         setup = nntp_setup.parse({"newsreaders": "*"}, directory)
         listener = Listener(setup, Mock(), Mock(), Mock(), with_the_limit)
-        return listener, listener.serve
+
+        async def handle(stream):
+            (plain := socket.socket(fileno=stream.socket.detach())).setblocking(False)
+            await listener.serve(plain, "127.0.0.1")
+
+        return listener, handle
 
     return crowd(serve, lambda listener: len(listener.connections))
 
