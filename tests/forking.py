@@ -16,11 +16,14 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from pkgutil import walk_packages
 from tempfile import TemporaryFile
 
+import relay
 from relay.demo.sandbox import RELAY
+from relay.process import prepare_process
 
-PRELOADED = "relay.api relay.reader.reader relay.site.startup relay.site.offline relay.pqact.running"
+NOT_PRELOADED = ("relay.__main__", "relay.demo", "relay.gateways", "relay.web")
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
 STREAMS = ("stdin", "stdout", "stderr")
 LONGEST_REQUEST = 100_000
@@ -157,11 +160,11 @@ def become(descriptors, command, cwd, group, environment):
 
 
 def preload():
-    for module in PRELOADED.split():
-        import_module(module)
-    commands = import_module("relay.cli").relay
-    for name in commands.list_commands(None):
-        commands.get_command(None, name)
+    prepare_process()
+    for module in walk_packages(relay.__path__, "relay."):
+        if not module.name.startswith(NOT_PRELOADED):
+            import_module(module.name)
+    import_module("cryptography.hazmat.primitives.serialization")  # pyOpenSSL leaves it until it is needed.
     gc.freeze()
 
 
