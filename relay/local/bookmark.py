@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,13 +71,9 @@ class Bookmark:
                 self._report(f"{path} was deleted, so its subscription starts as a new one does")
             return None
         inventory.enter(self._site.directory, _FILE.format(self._name))
-        try:
-            *fields, missed, checksum = json.loads(self._file.read_bytes())
-            if checksum == _checksum([*fields, missed]):
-                self.missed = Ranges(missed)
-                return Place(*fields)
-        except (ValueError, TypeError):
-            pass
+        if saved := _read(self._file):
+            place, self.missed = saved
+            return place
         self._report(f"{self._file} was damaged, so its subscription starts earlier, and may repeat products")
         self._write(self._file, place := fallback())
         return place
@@ -172,6 +168,20 @@ class Bookmark:
             finally:
                 self._hang_up()
                 del self._ring
+
+
+def saved_position(site: Site, name: str) -> int | None:
+    """How far another process's cursor has durably got, unless its file is missing or damaged."""
+    file = site.directory / _FILE.format(name)
+    return saved[0].position if file.exists() and (saved := _read(file)) else None
+
+
+def _read(file: Path) -> tuple[Place, Ranges] | None:
+    with suppress(ValueError, TypeError):
+        *fields, missed, checksum = json.loads(file.read_bytes())
+        if checksum == _checksum([*fields, missed]):
+            return Place(*fields), Ranges(missed)
+    return None
 
 
 def _checksum(fields: list[object]) -> int:

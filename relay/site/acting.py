@@ -6,7 +6,7 @@ what they give is set against the engine's place in the queue and the jobs that 
 
 import json
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from relay.errors import RelayError
 from relay.local import control
+from relay.local.bookmark import saved_position
 from relay.local.directory import Site
 from relay.local.worker import CURSOR_PREFIX
 from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, State
@@ -46,7 +47,7 @@ def _deeds(site: Site, worker: str, setup: Setup, product: Product, position: in
     if answer := control.ask(site, control.Status()):
         status = answer.result["workers"].get(worker, {})
     scores = {rule["key"]: rule for rule in status.get("rules", ())}
-    is_reached, found = cursor_position(site, worker) > position, []
+    is_reached, found = (saved_position(site, CURSOR_PREFIX + worker) or 0) > position, []
     for listing in dict.fromkeys(setup.listings):
         for firing in _rules(listing).firings(product):
             step = Step.of(firing.rule, listing)
@@ -71,12 +72,6 @@ def _rules(listing: Listing) -> RuleSet:
         return RuleSet.parse(read_text(file), file, listing.feedtypes, listing.pattern)
     except RelayError as error:
         raise RelayError(f"Cannot tell what the rules did with it: {error}") from None
-
-
-def cursor_position(site: Site, worker: str) -> int:
-    with suppress(FileNotFoundError):
-        return int(json.loads((site.directory / "cursors" / f"{CURSOR_PREFIX}{worker}.v1").read_bytes())[0])
-    return 0
 
 
 def _kept(path: Path, product: Product) -> tuple[dict[str, Deed], dict[str, Any]]:

@@ -20,6 +20,7 @@ from relay.errors import DamagedError, RelayError
 from relay.files import replacing, sync
 from relay.gateways.nntp.numbers import skip_ahead
 from relay.local import control
+from relay.local.bookmark import saved_position
 from relay.local.directory import Site
 from relay.local.worker import CURSOR_PREFIX
 from relay.queue.log import RING_FILE, STATE_FILE
@@ -27,10 +28,9 @@ from relay.queue.recovery import Checkpoint
 from relay.queue.ring import Ring
 from relay.queue.ringfile import create_ring
 from relay.queue.state import State
-from relay.site.acting import cursor_position
 from relay.site.config import load_config, named_files
-from relay.site.confirming import unconfirmed_groups
 from relay.site.credentials import load_credentials
+from relay.site.saved import unconfirmed_groups
 from relay.words import format_size
 
 VERSION = 1
@@ -120,8 +120,10 @@ def _bring_up_to_date(site: Site) -> None:
         return
     deadline = time.monotonic() + limits.BACKUP_CURSOR_WAIT
     for worker in status.result["workers"]:
-        follows = (site.directory / "cursors" / f"{CURSOR_PREFIX}{worker}.v1").exists()
-        while follows and cursor_position(site, worker) < saved.result and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            position = saved_position(site, CURSOR_PREFIX + worker)
+            if position is None or position >= saved.result:
+                break
             time.sleep(_LOOK_INTERVAL)
 
 

@@ -1,16 +1,12 @@
 """Changing passes that are in use: the work behind revoke, renew and rekey."""
 
-import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from typing import Any
 
-from relay.codec import cbor
 from relay.errors import RelayError
 from relay.local.directory import Site
-from relay.queue.log import STATE_FILE
 from relay.site.credentials import Credentials, load_credentials, save_keys
+from relay.site.saved import saved_facts
 from relay.subscriptions.patterns import parse_patterns
 from relay.trust import invitations, network
 from relay.trust.invitations import Invitation
@@ -46,15 +42,6 @@ def revoke(site: Site, name: str, *, spare_newest: bool = False) -> list[Pass]:
             )
         credentials.save(site)
     return revoked
-
-
-def saved_facts(site: Site, kind: str) -> dict[bytes, Any]:
-    """Empty if the daemon has yet to make its state or to rebuild it."""
-    address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
-    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
-        rows = database.execute("select key, value from facts where kind = ?", [kind])
-        return {key: cbor.loads(value) for key, value in rows}
-    return {}
 
 
 def _named(name: str, tickets: list[Pass]) -> list[Pass]:

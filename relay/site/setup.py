@@ -14,7 +14,7 @@ from relay.queue.log import RING_FILE
 from relay.queue.ringfile import create_ring
 from relay.site import config
 from relay.site.credentials import Credentials, load_credentials, save_keys
-from relay.site.renewing import saved_facts
+from relay.site.saved import saved_facts
 from relay.subscriptions.parsing import is_file
 from relay.subscriptions.patterns import Patterns
 from relay.trust import invitations
@@ -112,8 +112,8 @@ def join(
                 table["peers"] = list(document.pop("peers"))
             if want is not None:
                 table["want"] = str(Path(want).absolute()) if is_file(want) else want
-                if "want" in document:
-                    document.item("want").comment(_OVERRULED)
+                if (general := document.get("want")) is not None and not general.trivia.comment:
+                    general.comment(_OVERRULED)
             if since is not None:
                 table["since"] = since
         credentials.passes = [each for each in credentials.passes if each.network != member.network] + [

@@ -13,6 +13,15 @@ from tests.cli.harness import held, insert, relay, wait_for_count, wait_for_link
 from tests.gateways.nntp.news import listening, talking
 
 
+def test_a_damaged_cursor_does_not_stop_a_backup(sandbox):
+    site = sandbox.site("site", queue_size="2MB")
+    site.configure(archive={"max_age": "1d"})
+    site.start()
+    wait_until((cursor := site.directory / "cursors/worker.archive.v1").exists, "the worker to start")
+    cursor.write_text("rubbish")
+    assert back_up(site.site, sandbox.directory / "site.zip") == []
+
+
 def test_a_restored_site_carries_on(hub, sandbox, group):
     site, file = sandbox.site("restored"), sandbox.directory / "site.zip"
     site.join(hub.invite("restored", read=group, publish=group))

@@ -1,18 +1,29 @@
-"""Finding out, from outside the daemon, whether peers have what a site has published."""
+"""What a command can learn from the state that the daemon last saved."""
 
+import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import Any
 
+from relay.codec import cbor
 from relay.local import control
 from relay.local.directory import Site
 from relay.queue.holds import Hold, owed_from
-from relay.queue.log import RING_FILE
+from relay.queue.log import RING_FILE, STATE_FILE
 from relay.queue.ring import Ring
 from relay.queue.streams import Stream
 from relay.site.credentials import load_credentials
-from relay.site.renewing import saved_facts
 
 _LOOK_INTERVAL = 0.5
+
+
+def saved_facts(site: Site, kind: str) -> dict[bytes, Any]:
+    """Empty if the daemon has yet to make its state or to rebuild it."""
+    address = f"{(site.directory / STATE_FILE).as_uri()}?mode=ro"
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(address, uri=True)) as database:
+        rows = database.execute("select key, value from facts where kind = ?", [kind])
+        return {key: cbor.loads(value) for key, value in rows}
+    return {}
 
 
 def unconfirmed_groups(site: Site, patience: float) -> list[str]:
