@@ -14,7 +14,7 @@ def work(worker: Worker) -> None:
         cursor = worker.cursor(parse_subscription(""), sync=keeper.sync, gather=_GATHER)
         while not worker.stopping:
             if worker.take_reload():
-                keeper.policy = parse(worker.table, directory)
+                keeper.store.policy = parse(worker.table, directory)
             expiring = keeper.expire()
             if not cursor.advance(keeper.take) and not expiring:
                 worker.wait(*cursor.idle())

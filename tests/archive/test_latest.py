@@ -5,7 +5,7 @@ import pytest
 
 from relay import limits
 from relay.archive.index import Index
-from relay.archive.keeper import Keeper
+from relay.archive.store import Store
 from relay.errors import RelayError
 from relay.site.config import parse_config
 from relay.subscriptions.patterns import parse_patterns
@@ -43,7 +43,7 @@ def test_exactly_the_newest_of_each_name_outlives_expiry(desk, clock, seed):
     assert sorted(held(desk)) == sorted(state.items())
 
 
-@pytest.mark.parametrize("dies_in", [(Index, "empty"), (Keeper, "_adopt"), (Index, "drop")])
+@pytest.mark.parametrize("dies_in", [(Index, "empty"), (Store, "adopt"), (Index, "drop")])
 def test_a_crash_during_expiry_loses_none_of_them(desk, clock, dies_in):
     random, state = Random(0), {}
     for crashes in (False, True):
