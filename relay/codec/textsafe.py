@@ -84,15 +84,16 @@ def decode_whole(text: bytes) -> bytes:
 
 
 def _decode_pristine(text: bytes) -> bytes | None:
+    """It takes the rows from where they ought to be, and the hashes show whether they were there."""
     blocks: list[bytes] = []
     so_far, at = blake3(), len(_BEGIN) + 2
     while header := _BLOCK_LINE.match(text, at):
         size, escapes, rare = int(header["size"]), int(header["escapes"]), unhexlify(header["rare"])
         length = size + (escapes + 1) // 2
         start, at = header.end() + 2, header.end() + 2 + length + 4 * -(-length // LINE_WIDTH)
-        payload = text[start + 1 : at - 3].replace(_JOINT, b"")
-        frame = text[start - 2 : start + 1] + text[at - 3 : at]
-        usual = frame == b"\r\n||\r\n" and int(header["number"]) == len(blocks) + 1 and size <= BLOCK_SIZE
+        rows = range(start + 1, at - 3, LINE_WIDTH + len(_JOINT))
+        payload = b"".join([text[row : row + LINE_WIDTH] for row in rows])[:length]
+        usual = int(header["number"]) == len(blocks) + 1 and size <= BLOCK_SIZE
         block = _unescape(payload[:size], hexlify(payload[size:])[:escapes], rare) if usual else None
         if not block or len(payload) != length or _check(so_far.update(block)) != header["check"]:
             return None

@@ -1,6 +1,7 @@
 import random
 import re
 import tracemalloc
+from contextlib import suppress
 from itertools import chain, pairwise, repeat
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relay.codec import textsafe
-from relay.codec.textsafe import BLOCK_SIZE, MAX_LINE, RARITY, decode, encode
+from relay.codec.textsafe import BLOCK_SIZE, MAX_LINE, RARITY, decode, decode_whole, encode
 from relay.errors import DamagedError
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -275,3 +276,14 @@ def test_memory_stays_flat_even_for_one_huge_chunk():
     finally:
         tracemalloc.stop()
     assert peak < 16 * BLOCK_SIZE
+
+
+@pytest.mark.parametrize("size", [0, 1, *range(980, 994), 2000, BLOCK_SIZE + 1])
+def test_a_text_in_memory_gives_its_data_or_an_error(size, monkeypatch):
+    text, choices = encoded(data := noise(size, size)), random.Random(size)
+    assert decode_whole(b"Subject: x\n\n" + text.replace(b"\r\n", b"\n")) == data
+    for at in choices.choices(range(len(text)), k=20):
+        with suppress(DamagedError):
+            assert decode_whole(text[:at] + choices.choice([b"", b"x", b"xx"]) + text[at + 1 :]) == data
+    monkeypatch.setattr(textsafe, "decode", None)
+    assert decode_whole(text) == data
