@@ -171,8 +171,9 @@ def _main(directory: str, name: str, module: str, position: str) -> None:
         # The worker of a daemon that was killed may still be finishing.
         lock = worker.site.lock(f"worker-{name}", wait=True)
         assert lock
-        with lock:
-            import_module(module).work(worker)
+        os.dup(lock.fileno())  # This holds it until the process ends, for threads can outlive `work`.
+        lock.close()
+        import_module(module).work(worker)
     except (RelayError, OSError) as error:
         log.critical("%s", error)
         sys.exit(1)
