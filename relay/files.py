@@ -2,10 +2,12 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_MOST_SYNCED_SINGLY = 16
 
 
 @contextmanager
@@ -51,12 +53,34 @@ def lock_file(path: Path, *, wait: bool = False) -> BinaryIO | None:
     return file
 
 
-def sync(path: Path | str) -> None:
+def sync(path: Path | str, how: Callable[[int], None] | None = None) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        (how or os.fsync)(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_many(devices: dict[str, int]) -> None:
+    """Make files and their names durable, given the device of each. Any that has gone is passed over."""
+    if len(devices) <= _MOST_SYNCED_SINGLY:
+        for path in {*devices, *map(os.path.dirname, devices)}:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                sync(path)
+        return
+    synced = set()
+    for path, device in devices.items():
+        if device not in synced:
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                sync(path, _sync_file_system)
+                synced.add(device)
+
+
+def _sync_file_system(descriptor: int) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def write_at(descriptor: int, offset: int, *pieces: bytes | bytearray | memoryview) -> None:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from blake3 import blake3
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from relay import limits
 from relay.errors import RelayError
@@ -46,6 +47,12 @@ class Product(Struct, frozen=True, eq=False):
     def chunks(self) -> Iterator[Buffer]:
         """The bytes in pieces, so that a large product need not fit in memory."""
         return iter(self._content())
+
+    def as_dict(self) -> dict[str, Any]:
+        """All but the bytes, as `relay ls --json` prints it."""
+        fields = asdict(self)
+        del fields["_content"]
+        return fields
 
     def __repr__(self) -> str:
         return f"<Product {self.id} {self.group} {self.name!r}, {self.size} bytes>"

@@ -70,7 +70,7 @@ def print_json(value: dict[str, Any]) -> None:
 
 def print_product(product: "Product", as_json: bool, **extra: Any) -> None:
     if as_json:
-        print_json({field: getattr(product, field) for field in product.__struct_fields__[:-1]} | extra)
+        print_json(product.as_dict() | extra)
     else:
         marks = "  (on demand)" * product.on_demand + "  (late)" * product.late
         sys.stdout.write(

@@ -14,11 +14,11 @@ from xxhash import xxh32_hexdigest
 from relay import limits
 from relay.codec.bundle import Columns
 from relay.errors import Reason, RelayError
-from relay.files import lock_file
+from relay.files import lock_file, sync_many
 from relay.pqact.backlog import BACKLOG_FILE, STATUS_NOTE, Backlog
 from relay.pqact.decoders import Decoders
 from relay.pqact.dispatch import Dispatcher
-from relay.pqact.filing import Files, make_durable
+from relay.pqact.filing import Files
 from relay.pqact.journal import Journal
 from relay.pqact.lanes import Workshop
 from relay.pqact.places import Places
@@ -182,7 +182,7 @@ class Engine:
             self.backlog.commit()
             self._journal.rotate()
             unsynced = self._files.take_unsynced()
-        make_durable(unsynced)
+        sync_many(unsynced)
         self.backlog.sync()
 
     def maintain(self) -> dict[str, Any]:

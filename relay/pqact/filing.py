@@ -1,12 +1,11 @@
 """Appending to files and replacing them, so that each product is there whole or not at all."""
 
-import ctypes
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from relay import files, limits
+from relay import limits
 from relay.pqact.disposal import Disposal
 from relay.pqact.jobs import Job, Step
 from relay.pqact.journal import Journal
@@ -17,7 +16,6 @@ from relay.product import Buffer
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 _CREATED = "user.relay.created"
 _MOST_PIECES = os.sysconf("SC_IOV_MAX")
-_MOST_SYNCED_SINGLY = 16
 
 
 class Files:
@@ -113,24 +111,9 @@ class Files:
             os.close(descriptor)
 
     def take_unsynced(self) -> dict[str, int]:
-        """The device of each file written since the last call, for `make_durable`."""
+        """The device of each file written since the last call, for `files.sync_many`."""
         unsynced, self._unsynced = self._unsynced, {}
         return unsynced
-
-
-def make_durable(devices: dict[str, int]) -> None:
-    if len(devices) <= _MOST_SYNCED_SINGLY:
-        for path in {*devices, *map(os.path.dirname, devices)}:
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                files.sync(path)
-        return
-    synced = set()
-    for path, device in devices.items():
-        if device not in synced:
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError), open(path, "rb") as file:
-                if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
-                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
-                synced.add(device)
 
 
 def created_of(path: str) -> float | None:

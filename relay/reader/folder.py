@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from blake3 import blake3
@@ -25,7 +26,6 @@ _DRAFT = b".relay-draft"
 _LONGEST_PART = 255
 _LONGEST_PATH = 1000
 _DEEPEST = 32
-_MOST_SYNCED_SINGLY = 500
 
 
 class Folder:
@@ -93,13 +93,9 @@ class Folder:
 
     def sync(self) -> None:
         """Make what has been written durable. Any thread may call this."""
-        paths = [self._unsynced.pop() for _ in range(len(self._unsynced))]
-        if len(paths) > _MOST_SYNCED_SINGLY:
-            os.sync()
-            return
-        for path in {*paths, *map(os.path.dirname, paths)}:
-            with suppress(FileNotFoundError):
-                files.sync(os.fsdecode(path))
+        paths = [os.fsdecode(self._unsynced.pop()) for _ in range(len(self._unsynced))]
+        device_of = cache(_device_of)
+        files.sync_many({path: device_of(path.rpartition("/")[0]) for path in paths})
 
 
 def path_parts(name: bytes) -> list[bytes]:
@@ -173,6 +169,13 @@ def _exists(path: bytes) -> bool:
 def _remove(path: bytes) -> None:
     with suppress(FileNotFoundError):
         os.unlink(path)
+
+
+def _device_of(directory: str) -> int:
+    try:
+        return os.stat(directory).st_dev
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
 
 
 def _mode(path: bytes) -> int:

@@ -112,7 +112,7 @@ async def find_page(holdings: Holdings, search: Search, caller: Caller) -> Page:
     deadline = turn_ends + limits.WEB_SEARCH_TIME
     for record in walk(log, low.position, high.position + bool(high.product), search.groups):
         for index, product in _matches(log, record, search, caller, low, high):
-            products.append({field: getattr(product, field) for field in product.__struct_fields__[:-1]})
+            products.append(product.as_dict())
             holdings.remember(bytes.fromhex(product.id), record.position, index)
             room -= _ROW_BYTES + len(product.name) + len(str(product.attributes))
             if len(products) == search.limit or room < 0:
