@@ -61,7 +61,7 @@ def keys_in_one_bucket(directory):
 def ids_at_a_reader(directory):
     (directory / "reader").mkdir()
     inbox = Inbox(directory / "reader", NoState(), HERE.id, lambda: None)
-    with closing(Bench(directory)) as bench, closing(inbox.state), closing(inbox.ids.history) as history:
+    with closing(Bench(directory)) as bench, closing(inbox.ids.history) as history:
         entries = {name: bench.entry((name, b"x"), first=int(name) + 1) for name in NAMES}
         for entry in entries.values():
             inbox.commit(entry)
