@@ -16,7 +16,7 @@ from benchmarks.workloads import check, content, drain_rate, product_copies
 from relay.demo.sandbox import LocalSite, wait_until
 from relay.demo.workload import Arrival
 from relay.gateways.ldm.client import delivering
-from relay.gateways.ldm.messages import Info, ProductClass, Spec
+from relay.gateways.ldm.protocol.messages import Info, ProductClass, Spec
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 
 _GATEWAY_PORT = DEFAULT_PORT + 1

@@ -100,6 +100,11 @@ def repeat_id(group: bytes, digest: bytes, previous_id: bytes) -> bytes:
     return _digest(b"r", group, digest, previous_id)
 
 
+def chunks_of(data: Buffer) -> Iterator[memoryview]:
+    view = memoryview(data)
+    return (view[start : start + limits.CHUNK_BYTES] for start in range(0, len(view), limits.CHUNK_BYTES))
+
+
 def chunk_hash(chunk: Buffer) -> bytes:
     return blake3(chunk).digest(ID_BYTES)
 

@@ -184,8 +184,8 @@ def notifyme(host: str, port: int, feed: str, pattern: str, offset: int | None, 
     Example:
       relay ldm notifyme -v -h idd.example.edu -f NEXRAD2 -p KTLX -o 600
     """
-    from relay.gateways.ldm.conf import parse_host
-    from relay.gateways.ldm.messages import ProductClass, Spec
+    from relay.gateways.ldm.conf.reading import parse_host
+    from relay.gateways.ldm.protocol.messages import ProductClass, Spec
     from relay.gateways.ldm.tools.notifyme import notifyme
 
     start = min(max(0, time.time() - (offset or 0)), 2**31 - 1)
@@ -210,7 +210,7 @@ def ldmsend(paths: tuple[str, ...], host: str, port: int, feed: str, sequence: i
     Example:
       relay ldm ldmsend -v -h ldm.example.edu -f EXP tower.csv
     """
-    from relay.gateways.ldm.conf import parse_host
+    from relay.gateways.ldm.conf.reading import parse_host
     from relay.gateways.ldm.tools.files import Files, Labels
     from relay.gateways.ldm.tools.ldmsend import ldmsend
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from relay.gateways.ldm import setup as ldm
-from relay.gateways.ldm.conf_home import load_registry
+from relay.gateways.ldm.conf.home import load_registry
 from relay.gateways.ldm.sorting import load_table
 from relay.gateways.mqtt import setup as mqtt
 from relay.local.directory import Site

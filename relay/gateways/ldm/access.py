@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from relay.gateways.ldm.conf import Accept, Conf
+from relay.gateways.ldm.conf.entries import Accept, Conf
 from relay.product import encode_name
 from relay.subscriptions.glibc import Regex
 from relay.words import plain_address

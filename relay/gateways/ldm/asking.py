@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from relay.errors import RelayError
-from relay.gateways.ldm.messages import EVERYTHING, Spec
+from relay.gateways.ldm.protocol.messages import EVERYTHING, Spec
 from relay.gateways.ldm.sorting import FEEDS, Rule
 from relay.subscriptions.feedtypes import ANY, feed_group
 from relay.subscriptions.patterns import Pattern, Patterns, example, parse_patterns

@@ -13,13 +13,14 @@ from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.access import Access
 from relay.gateways.ldm.connection import Connection, describe
-from relay.gateways.ldm.context import Context, LdmStanding
+from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.downstream import Downstream
 from relay.gateways.ldm.intake import Intake
-from relay.gateways.ldm.messages import Info
-from relay.gateways.ldm.receiving import Body, Receiver, Sink
-from relay.gateways.ldm.sending import Manner
-from relay.gateways.ldm.serving import Server, grants_for
+from relay.gateways.ldm.protocol.messages import Info
+from relay.gateways.ldm.protocol.receiving import Body, Receiver, Sink
+from relay.gateways.ldm.protocol.sending import Manner
+from relay.gateways.ldm.protocol.serving import Server, grants_for
+from relay.gateways.ldm.standing import LdmStanding
 from relay.peer.lobby import Lobby
 from relay.product import decode_name, encode_name
 from relay.reports import log
@@ -121,9 +122,8 @@ class Caller(threading.Thread, Sink):
     def reconsider(self) -> None:
         """After a reload. A downstream whose rights have changed asks again, and resumes where it was."""
         self._access = self._look_up_access()
-        if (order := self._server and self._server.order) and grants_for(
-            self._access, order.wanted
-        ) != order.grants:
+        order = self._server.order if self._server else None
+        if order and grants_for(self._access, order.wanted) != order.grants:
             self.stop()
 
     def _look_up_access(self) -> Access:
@@ -161,10 +161,7 @@ class Caller(threading.Thread, Sink):
         )
         server.greet()
         while not (server.order or server.offer or connection.link.is_finished):
-            connection.wait(connection.patience)
-            if not connection.receive():
-                connection.check_silence()
-            connection.flush()
+            connection.listen()
         self.reconsider()
         if order := server.order:
             self.standing.role = _ROLES[order.manner]

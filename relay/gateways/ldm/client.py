@@ -14,9 +14,9 @@ from typing import BinaryIO
 from relay import limits
 from relay.errors import Refusal, RelayError
 from relay.gateways.ldm.connection import Connection, describe
-from relay.gateways.ldm.messages import Info, ProductClass
-from relay.gateways.ldm.receiving import Body, Receiver, Requester, Sink
-from relay.gateways.ldm.sending import Offer
+from relay.gateways.ldm.protocol.messages import Info, ProductClass
+from relay.gateways.ldm.protocol.receiving import Body, Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.sending import Offer
 from relay.product import Buffer
 from relay.words import format_address
 
@@ -74,7 +74,7 @@ def open_body(size: int, directory: Path | None = None) -> BinaryIO:
     return io.BytesIO() if size <= limits.LDM_MEMORY_BYTES else TemporaryFile(dir=directory)
 
 
-class _Line(Sink):
+class _Arrivals(Sink):
     def __init__(self) -> None:
         self.arrivals: deque[tuple[Info, Body]] = deque()
 
@@ -91,18 +91,15 @@ class _Line(Sink):
 def _follow(
     host: str, port: int, wanted: ProductClass, patience: float, **how: bool
 ) -> Iterator[tuple[Info, Body]]:
-    line = _Line()
+    sink = _Arrivals()
     wanted.pack()  # A mistake in it is the caller's, and is named before any host is troubled.
-    with connected(host, port, patience) as connection, closing(Receiver(connection.link, line)) as receiver:
+    with connected(host, port, patience) as connection, closing(Receiver(connection.link, sink)) as receiver:
         requester = Requester(connection.link, wanted, receiver, **how)
         connection.converse(until=lambda: requester.is_granted)
         while True:
-            while line.arrivals:
-                yield line.arrivals.popleft()
-            connection.flush()
-            connection.wait(patience)
-            if not connection.receive():
-                connection.check_silence()
+            while sink.arrivals:
+                yield sink.arrivals.popleft()
+            connection.listen()
 
 
 @contextmanager

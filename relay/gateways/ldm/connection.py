@@ -9,8 +9,8 @@ from typing import Self
 
 from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm.rpc import Link
-from relay.gateways.ldm.sending import Sender
+from relay.gateways.ldm.protocol.rpc import Link
+from relay.gateways.ldm.protocol.sending import Sender
 from relay.words import cause_of, format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
@@ -89,6 +89,13 @@ class Connection:
     def check_silence(self) -> None:
         if time.monotonic() > self.heard_at + self.patience:
             raise Refusal(Reason.SILENT, f"it has said nothing for {format_duration(self.patience)}")
+
+    def listen(self) -> None:
+        """Wait for the other side's next calls, and answer them."""
+        self.wait(self.patience)
+        if not self.receive():
+            self.check_silence()
+        self.flush()
 
     def converse(self, until: Callable[[], object]) -> None:
         """Send and receive until a condition holds."""

@@ -8,11 +8,12 @@ from contextlib import closing
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.connection import Connection
-from relay.gateways.ldm.context import Context, LdmStanding
+from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.headers import clues_to, has_any, info_of
-from relay.gateways.ldm.messages import Info
-from relay.gateways.ldm.sending import Manner, Sender
-from relay.gateways.ldm.serving import Order
+from relay.gateways.ldm.protocol.messages import Info
+from relay.gateways.ldm.protocol.sending import Manner, Sender
+from relay.gateways.ldm.protocol.serving import Order
+from relay.gateways.ldm.standing import LdmStanding
 from relay.local.cursor import Cursor
 from relay.product import Buffer, Product, encode_name
 from relay.queue.entries import Entry

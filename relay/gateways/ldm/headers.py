@@ -3,7 +3,7 @@
 from blake3 import blake3
 
 from relay import limits
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.product import Attributes, Product, encode_name
 from relay.queue.entries import Entry
 from relay.subscriptions import feedtypes

@@ -1,21 +1,24 @@
 """Publishing LDM's products at the site, each known by its signature within its feed."""
 
 import time
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, TypeVarTuple
 
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.headers import attributes_of
-from relay.gateways.ldm.messages import Info
-from relay.gateways.ldm.receiving import Body
+from relay.gateways.ldm.protocol.messages import Info
+from relay.gateways.ldm.protocol.receiving import Body
 from relay.gateways.ldm.sorting import scope_of
 from relay.local import control
 from relay.local.batches import Batch
 from relay.local.inlet import Inlet
 from relay.product import decode_name
 from relay.words import format_size
+
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class Intake(Inlet):
@@ -27,11 +30,11 @@ class Intake(Inlet):
         super().__init__(context.site.directory)
         self._most_open = self._courier.window = limits.LDM_OPEN_BATCHES
         self._context = context
-        self._failure: RelayError | None = None
+        self._failure = ""
 
     @property
     def is_broken(self) -> bool:
-        return self._failure is not None
+        return bool(self._failure)
 
     def wants(self, info: Info) -> bool:
         if info.size > self._context.log.ring.capacity:
@@ -55,44 +58,30 @@ class Intake(Inlet):
                 body.close()
             self._refuse(Reason.NO_RIGHT, info.identifier, f"`publish` in [ldm] leaves out {group}")
             return
-        with self._lock:
-            self._check()
-            try:
-                self._network = setup.network
-                self._add(group, decode_name(info.identifier), body, details)
-            except RelayError as error:
-                raise self._broken_by(error) from None
+        self._network = setup.network
+        self._unless_broken(self._add, group, decode_name(info.identifier), body, details)
 
     def dispatch(self, age: float = 0.0) -> int:
         """Send on what has been gathering for so long. Returns a mark for all that has been sent on."""
-        with self._lock:
-            self._check()
-            try:
-                self._dispatch_open(time.monotonic() - age)
-            except RelayError as error:
-                raise self._broken_by(error) from None
-            return self._courier.dispatched
+        self._unless_broken(self._dispatch_open, time.monotonic() - age)
+        return self._courier.dispatched
 
     def settle(self, mark: int) -> None:
         """Wait until all up to a mark is on disk, or has been refused for good."""
-        with self._lock:
-            self._check()
-            try:
-                self._courier.settle(mark)
-            except RelayError as error:
-                raise self._broken_by(error) from None
+        self._unless_broken(self._courier.settle, mark)
 
     def note_pause(self) -> None:
         pass
 
-    def _check(self) -> None:
-        if self._failure:
-            raise RelayError(str(self._failure))
-
-    def _broken_by(self, error: RelayError) -> RelayError:
-        self._failure = RelayError(f"this site cannot take its products for now: {error}")
-        self._abandon()
-        return self._failure
+    def _unless_broken(self, action: Callable[[*_Arguments], None], *arguments: *_Arguments) -> None:
+        with self._lock:
+            if not self._failure:
+                try:
+                    return action(*arguments)
+                except RelayError as error:
+                    self._failure = f"this site cannot take its products for now: {error}"
+                    self._abandon()
+            raise RelayError(self._failure)
 
     def _scope_of(self, group: str) -> str:
         return scope_of(group)

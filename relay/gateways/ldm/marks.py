@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from relay.errors import Reason, RelayError
 from relay.files import replacing
-from relay.gateways.ldm.messages import SIGNATURE_BYTES, Info
+from relay.gateways.ldm.protocol.messages import SIGNATURE_BYTES, Info
 from relay.queue.damage import set_aside
 from relay.reports import Report
 

@@ -18,8 +18,8 @@ import trio
 
 from relay import limits
 from relay.backoff import Backoff
-from relay.gateways.ldm.conf import Exec
-from relay.gateways.ldm.conf_execs import NEED_QUEUE
+from relay.gateways.ldm.conf.entries import Exec
+from relay.gateways.ldm.conf.execs import NEED_QUEUE
 from relay.gateways.ldm.setup import Setup, environment, tools_folder
 from relay.gateways.ldm.tools.links import link_tools
 from relay.reports import log

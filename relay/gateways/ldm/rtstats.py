@@ -8,11 +8,12 @@ from contextlib import closing
 from relay import limits
 from relay.errors import Refusal, RelayError
 from relay.gateways.ldm.client import delivering
-from relay.gateways.ldm.conf_execs import Rtstats
+from relay.gateways.ldm.conf.execs import Rtstats
 from relay.gateways.ldm.connection import describe
-from relay.gateways.ldm.context import Context, LdmStanding
+from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.headers import info_of
-from relay.gateways.ldm.messages import ProductClass, Spec
+from relay.gateways.ldm.protocol.messages import ProductClass, Spec
+from relay.gateways.ldm.standing import LdmStanding
 from relay.gateways.ldm.statistics import Statistics
 from relay.local.cursor import Cursor
 from relay.reports import log

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relay.errors import RelayError
-from relay.gateways.ldm.conf_home import Registry, find_home, load_registry, search_path
+from relay.gateways.ldm.conf.home import Registry, find_home, load_registry, search_path
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.pqact.problems import Problem
 from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table
@@ -16,8 +16,8 @@ from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.words import parse_address
 
 if TYPE_CHECKING:
-    from relay.gateways.ldm.conf import Conf
-    from relay.gateways.ldm.conf_execs import Execs
+    from relay.gateways.ldm.conf.entries import Conf
+    from relay.gateways.ldm.conf.execs import Execs
 
 EXAMPLES = {
     "conf": '"/home/ldm/etc/ldmd.conf"',
@@ -63,13 +63,13 @@ class Setup:
 
     @cached_property
     def conf(self) -> "Conf":
-        from relay.gateways.ldm.conf import load_conf
+        from relay.gateways.ldm.conf.reading import load_conf
 
         return load_conf(self.conf_file, self.registry.port)
 
     @cached_property
     def execs(self) -> "Execs":
-        from relay.gateways.ldm.conf_execs import sort_execs
+        from relay.gateways.ldm.conf.execs import sort_execs
 
         return sort_execs(self.conf.execs, self.home, self.registry)
 
@@ -96,7 +96,7 @@ class Setup:
         load_table(self.groups_file)
 
     def problems(self) -> list[Problem]:
-        from relay.gateways.ldm.checks import check
+        from relay.gateways.ldm.conf.checks import check
 
         return check(self)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hashlib import md5
 
 from relay import limits
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.subscriptions.feedtypes import EXP, format_feedtype
 
 VERSION = "6.15.0-relay"

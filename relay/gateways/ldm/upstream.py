@@ -10,11 +10,11 @@ from relay import limits
 from relay.backoff import Backoff
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.connection import Connection, describe
-from relay.gateways.ldm.context import LdmStanding
 from relay.gateways.ldm.marks import Mark
-from relay.gateways.ldm.messages import Info, ProductClass, Selection, Spec
-from relay.gateways.ldm.receiving import Body, Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.messages import Info, ProductClass, Selection, Spec
+from relay.gateways.ldm.protocol.receiving import Body, Receiver, Requester, Sink
 from relay.gateways.ldm.recent import Recent
+from relay.gateways.ldm.standing import LdmStanding
 from relay.gateways.ldm.switching import Score
 from relay.product import decode_name
 from relay.reports import Report, log

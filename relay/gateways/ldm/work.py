@@ -12,12 +12,12 @@ import trio
 from relay import limits
 from relay.errors import Reason, RelayError
 from relay.gateways.ldm.callers import Caller, Callers
-from relay.gateways.ldm.conf_execs import Rtstats
+from relay.gateways.ldm.conf.execs import Rtstats
 from relay.gateways.ldm.context import Context
 from relay.gateways.ldm.intake import Intake
 from relay.gateways.ldm.marks import MARKS_FILE, Mark, load_marks, save_marks
-from relay.gateways.ldm.messages import Spec
 from relay.gateways.ldm.programs import Programs
+from relay.gateways.ldm.protocol.messages import Spec
 from relay.gateways.ldm.rtstats import Reporter
 from relay.gateways.ldm.setup import Setup, parse
 from relay.gateways.ldm.upstream import Family, Source, Upstream

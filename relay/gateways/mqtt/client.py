@@ -21,9 +21,8 @@ _NO_PROPERTIES = MarkProperty(b"")
 _ANSWERS = {code: ReasonCode(PacketTypes.PUBACK, identifier=code) for code in (0x00, 0x10)}
 # Mosquitto answers "too large" where MQTT has no such answer, and paho would hang up on that.
 _ANSWERS[0x95] = ReasonCode(PacketTypes.DISCONNECT, identifier=0x95)
-_BLOCK_BYTES = (
-    64 * limits.KIB
-)  # More than a TLS record, so that none is left half read where poll cannot see it.
+# More than a TLS record, so that none is left half read where poll cannot see it.
+_BLOCK_BYTES = 64 * limits.KIB
 
 
 class Message(NamedTuple):

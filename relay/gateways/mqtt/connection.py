@@ -17,8 +17,8 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from relay import limits
 from relay.errors import RelayError
 from relay.gateways.mqtt.client import BulkClient, Message
+from relay.gateways.mqtt.login import Login
 from relay.gateways.mqtt.marks import MarkProperty
-from relay.gateways.mqtt.setup import Login
 
 _HEADER_BYTES = 16
 _READS_AT_ONCE = 256

@@ -9,7 +9,7 @@ from relay.gateways.mqtt import marks
 from relay.local.batches import GivenId
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
-from relay.product import chunk_hash, content_digest, encode_name, large_digest, repeat_id
+from relay.product import chunk_hash, chunks_of, content_digest, encode_name, large_digest, repeat_id
 from relay.subscriptions.patterns import Patterns
 from relay.subscriptions.subscription import Subscription, Terms
 
@@ -73,8 +73,4 @@ def _remember(recent: OrderedDict[int, Any], key: int, value: object) -> None:
 def _digest(group: bytes, name: bytes, data: bytes) -> bytes:
     if len(data) <= limits.CHUNK_BYTES:
         return content_digest(group, name, data)
-    chunks = (
-        memoryview(data)[start : start + limits.CHUNK_BYTES]
-        for start in range(0, len(data), limits.CHUNK_BYTES)
-    )
-    return large_digest(group, name, b"".join(map(chunk_hash, chunks)), len(data))
+    return large_digest(group, name, b"".join(map(chunk_hash, chunks_of(data))), len(data))

@@ -12,6 +12,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.batches import Batch
+from relay.local.content import load
 from relay.local.directory import Site
 from relay.local.inlet import Inlet
 from relay.product import Attributes, decode_name
@@ -40,7 +41,7 @@ class _Delivery(Inlet):
     def deliver(self, arrivals: list[Arrival]) -> None:
         with self:
             for group, name, data, created, attributes, key in arrivals:
-                self.send(group, name, data, created=created, key=key, attributes=attributes)
+                self._add(group, name, load(data), (created, key, attributes))
 
     def rest_of(self, arrivals: list[Arrival]) -> list[Arrival]:
         groups = groupby(arrivals, attrgetter("group"))

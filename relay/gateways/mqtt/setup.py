@@ -8,19 +8,18 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import unquote, urlsplit
 
 from relay import limits
 from relay.errors import RelayError
 from relay.gateways.mqtt import topics
+from relay.gateways.mqtt.login import Login, LoginFields, read_login
 from relay.gateways.mqtt.wis2 import setup as wis2
 from relay.product import parse_group
-from relay.settings import Fields, Mistake, Table, parsed, path_from, read_table, size_with_unit
+from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
 from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.subscriptions.subscription import Subscription
-from relay.typed import read_typed
-from relay.words import format_address, format_size, parse_address
+from relay.words import format_size
 
 T = TypeVar("T")
 
@@ -48,27 +47,6 @@ _BROKER_EXAMPLES = {
     "wis2_receive": "[{ ... }], or as a table headed [[mqtt.brokers.wis2_receive]]",
 }
 EXAMPLES = {"brokers": "[{ ... }], or as a table headed [[mqtt.brokers]]"} | _BROKER_EXAMPLES | wis2.EXAMPLES
-
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
-
-
-@dataclass(frozen=True)
-class Login:
-    """How a broker is reached."""
-
-    host: str
-    port: int
-    tls: bool
-    username: str | None
-    password: str | None = field(repr=False)
-    ca_file: Path | None
-    cert_file: Path | None
-    key_file: Path | None
-    client_id: str | None
-
-    @property
-    def address(self) -> str:
-        return format_address(self.host, self.port)
 
 
 @dataclass(frozen=True)
@@ -99,16 +77,8 @@ class _Fields(Fields):
     brokers: list[Table] = []
 
 
-class _BrokerFields(Fields):
-    url: str
+class _BrokerFields(LoginFields):
     name: str | None = None
-    username: str | None = None
-    password: str | None = None
-    password_file: str | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    client_id: str | None = None
     network: str | None = None
     prefix: str = "relay"
     send: str | None = None
@@ -165,7 +135,7 @@ class _Tables:
 
 def _broker(directory: Path, nested: _Tables, table: Table) -> Broker:
     fields = read_table(table, _BrokerFields, _BROKER_EXAMPLES)
-    login = _login(fields, directory)
+    login = read_login(fields, directory)
     if not (fields.send or fields.receive or fields.sparkplug or fields.wis2_send or fields.wis2_receive):
         fix = "Add send, receive or sparkplug, or a table of wis2_send or wis2_receive."
         raise Mistake("url", f"Nothing crosses to or from {login.address}. {fix}")
@@ -188,55 +158,6 @@ def _broker(directory: Path, nested: _Tables, table: Table) -> Broker:
         nested.each("brokers.wis2_send", fields.wis2_send, wis2.dataset),
         nested.each("brokers.wis2_receive", fields.wis2_receive, partial(wis2.feed, directory)),
     )
-
-
-def _login(fields: _BrokerFields, directory: Path) -> Login:
-    host, port, tls, username, password = parsed("url", _url, fields.url)
-    files = {
-        key: parsed(key, partial(wis2.readable, directory), typed)
-        if (typed := getattr(fields, key))
-        else None
-        for key in ("ca_file", "cert_file", "key_file")
-    }
-    if not tls and (key := next((key for key, path in files.items() if path), None)):
-        raise Mistake(key, f"{key} is for TLS, which this url does not use. Start the url with mqtts://.")
-    if files["key_file"] and not files["cert_file"]:
-        raise Mistake("key_file", "key_file has no certificate. Add cert_file.")
-    if sum(each is not None for each in (password, fields.password, fields.password_file)) > 1:
-        raise Mistake(
-            "url", "The password is given twice. Keep one of password_file, password and the url's."
-        )
-    if fields.password_file:
-        password = parsed("password_file", partial(_password, directory), fields.password_file)
-    username, password = fields.username or username, fields.password or password
-    if password and not username:
-        raise Mistake("url", "The password has no user. Add username.")
-    client_id = parsed("client_id", topics.checked_level, fields.client_id) if fields.client_id else None
-    return Login(host, port, tls, username, password, client_id=client_id, **files)
-
-
-def _url(text: str) -> tuple[str, int, bool, str | None, str | None]:
-    """No message repeats the text, which may hold a password."""
-    try:
-        url = urlsplit(text.strip())
-        if url.scheme not in _PORTS or url.path.strip("/") or url.query or url.fragment:
-            raise ValueError
-        host, port = parse_address(format_address(url.hostname or "", url.port or _PORTS[url.scheme]))
-    except (ValueError, RelayError):
-        raise RelayError(
-            "This is not a broker's address. Write it like mqtts://broker.example.edu:8883, "
-            "or with mqtt:// for a broker without TLS."
-        ) from None
-    username, password = (unquote(each) if each else None for each in (url.username, url.password))
-    return host, port, url.scheme == "mqtts", username, password
-
-
-def _password(directory: Path, typed: str) -> str:
-    # Its name is left out, in case the password itself was typed here.
-    text = read_typed(path := path_from(directory, typed), limits.CONFIG_BYTES, called="the password's file")
-    if len(lines := [line for line in text.split("\n") if line.strip()]) != 1:
-        raise RelayError(f"{path} must hold the password alone, on one line. Save it so.")
-    return lines[0].strip()
 
 
 def _name(text: str) -> str:

@@ -5,7 +5,7 @@ and a Message-ID has the hash of its label, so that no forgery can take the plac
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 from blake3 import blake3
@@ -16,7 +16,7 @@ from relay import limits
 from relay.codec.bundle import Bundle, id_at
 from relay.codec.records import Count, Group, Id, Name, Record, Time, pack, unpacker
 from relay.errors import Reason, Refusal
-from relay.product import ID_BYTES, Buffer, chunk_hash, content_digest
+from relay.product import ID_BYTES, Buffer, chunk_hash, chunks_of, content_digest
 
 TAG_BYTES = 12
 _DOMAIN = b"relay.invalid"
@@ -175,11 +175,6 @@ def _hashes(label: Label, data: Buffer) -> bytes:
     if label.chunk is not None:
         return b"".join(map(chunk_hash, chunks_of(data)))
     return label.hashes and content_digest(label.group.encode(), label.name, data)
-
-
-def chunks_of(data: Buffer) -> Iterator[memoryview]:
-    view = memoryview(data)
-    return (view[start : start + limits.CHUNK_BYTES] for start in range(0, len(view), limits.CHUNK_BYTES))
 
 
 def check_against_seal(label: Label, bundle: Bundle) -> None:

@@ -11,7 +11,7 @@ from relay import limits
 from relay.errors import DamagedError, Reason, Refusal
 from relay.gateways.nntp import articles, letters
 from relay.gateways.nntp.letters import Label, Letter, Piece
-from relay.product import Buffer, Product, decode_name
+from relay.product import Buffer, Product, chunks_of, decode_name
 from relay.words import counted
 
 _MOST_BLOCKS = limits.NNTP_ARTICLE_BYTES // limits.CHUNK_BYTES
@@ -53,7 +53,7 @@ class Collection:
             return None
         if label.chunk is None:
             return self._product(key, label, partial(iter, [letter.data]))
-        chunks = dict(zip(label.slots, letters.chunks_of(letter.data), strict=True))
+        chunks = dict(zip(label.slots, chunks_of(letter.data), strict=True))
         spans = self._keep(key, label, -(-label.size // limits.CHUNK_BYTES), chunks)
         return self._product(key, label, partial(self._read, spans)) if spans else None
 

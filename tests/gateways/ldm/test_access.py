@@ -3,7 +3,7 @@
 import pytest
 
 from relay.gateways.ldm.access import Access
-from relay.gateways.ldm.conf import load_conf
+from relay.gateways.ldm.conf.reading import load_conf
 from relay.subscriptions.feedtypes import ANY, EXP, parse_feedtype
 
 HDS, NGRID = parse_feedtype("HDS"), parse_feedtype("NGRID")

@@ -15,7 +15,7 @@ from relay.gateways.ldm import client
 from relay.gateways.ldm.callers import Callers
 from relay.gateways.ldm.connection import Connection
 from relay.gateways.ldm.context import Context
-from relay.gateways.ldm.receiving import Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.receiving import Receiver, Requester, Sink
 from relay.gateways.ldm.rtstats import Reporter
 from relay.gateways.ldm.setup import parse
 from tests.conftest import checked_sandbox

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import xdr
 from relay.gateways.ldm.access import Access
-from relay.gateways.ldm.conf import load_conf
-from relay.gateways.ldm.messages import PRIMARY, Procedure, read_class, read_info
-from relay.gateways.ldm.receiving import Receiver, Requester, Sink
-from relay.gateways.ldm.rpc import Link
-from relay.gateways.ldm.sending import Offer, Sender
-from relay.gateways.ldm.serving import Server
+from relay.gateways.ldm.conf.reading import load_conf
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import PRIMARY, Procedure, read_class, read_info
+from relay.gateways.ldm.protocol.receiving import Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.rpc import Link
+from relay.gateways.ldm.protocol.sending import Offer, Sender
+from relay.gateways.ldm.protocol.serving import Server
 
 OWN = Path(__file__).with_name("recordings")
 OWN_CONF = "ALLOW NGRID|EXP ^127\nACCEPT EXP \\.dat$ ^127"

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from benchmarks.ldm import installation
 from relay.cli.check import check
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import load_conf
+from relay.gateways.ldm.conf.reading import load_conf
 from relay.gateways.ldm.setup import parse
 from relay.site.config import parse_config
 from relay.subscriptions.feedtypes import ANY, EXP, parse_feedtype

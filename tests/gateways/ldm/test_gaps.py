@@ -7,7 +7,7 @@ import pytest
 
 from relay.errors import Reason
 from relay.gateways.ldm.marks import Mark
-from relay.gateways.ldm.messages import Info, Spec
+from relay.gateways.ldm.protocol.messages import Info, Spec
 from relay.gateways.ldm.upstream import Family, Feed, Source, Upstream
 from relay.subscriptions.feedtypes import ANY, EXP
 

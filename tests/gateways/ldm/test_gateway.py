@@ -16,7 +16,7 @@ from relay.demo.sandbox import wait_until
 from relay.errors import Refusal, RelayError
 from relay.gateways.ldm import client
 from relay.gateways.ldm.marks import MARKS_FILE, load_marks
-from relay.gateways.ldm.messages import ALTERNATE, PRIMARY
+from relay.gateways.ldm.protocol.messages import ALTERNATE, PRIMARY
 from relay.subscriptions.feedtypes import EXP
 from tests.conftest import checked_sandbox
 from tests.gateways.ldm.wire import LOOPBACK, OPEN, Gateway, Upstream, made, wanted

@@ -9,18 +9,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relay.errors import Refusal, RelayError
-from relay.gateways.ldm import xdr
 from relay.gateways.ldm.access import Access
 from relay.gateways.ldm.asking import specs_for
 from relay.gateways.ldm.callers import confirmed_names
-from relay.gateways.ldm.conf import load_conf
+from relay.gateways.ldm.conf.reading import load_conf
 from relay.gateways.ldm.headers import identifier_for
 from relay.gateways.ldm.marks import Mark, load_marks, save_marks
-from relay.gateways.ldm.messages import Code, Info, Procedure, ProductClass, Selection, Spec, read_info
-from relay.gateways.ldm.receiving import Receiver, Requester, Sink
-from relay.gateways.ldm.rpc import Link, Status
-from relay.gateways.ldm.sending import Manner, Sender
-from relay.gateways.ldm.serving import Server
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import (
+    Code,
+    Info,
+    Procedure,
+    ProductClass,
+    Selection,
+    Spec,
+    read_info,
+)
+from relay.gateways.ldm.protocol.receiving import Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.rpc import Link, Status
+from relay.gateways.ldm.protocol.sending import Manner, Sender
+from relay.gateways.ldm.protocol.serving import Server
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.ldm.statistics import VERSION, Statistics
 from relay.gateways.ldm.switching import Score

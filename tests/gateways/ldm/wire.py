@@ -9,10 +9,11 @@ from itertools import islice
 
 import relay
 from relay.demo.sandbox import wait_until
-from relay.gateways.ldm import client, xdr
+from relay.gateways.ldm import client
 from relay.gateways.ldm.connection import Connection
-from relay.gateways.ldm.messages import Code, Info, Procedure, ProductClass, Spec, read_class
-from relay.gateways.ldm.sending import Sender, manner_for
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import Code, Info, Procedure, ProductClass, Spec, read_class
+from relay.gateways.ldm.protocol.sending import Sender, manner_for
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
 
 LOOPBACK = "127.0.0.1"

@@ -12,13 +12,14 @@ from types import SimpleNamespace
 from sqlite_utils import Database
 
 from relay.codec.records import pack
-from relay.gateways.ldm import headers, xdr
+from relay.gateways.ldm import headers
 from relay.gateways.ldm.access import Access
-from relay.gateways.ldm.conf import load_conf
-from relay.gateways.ldm.messages import Code, Info, Procedure, ProductClass, Spec, read_info
-from relay.gateways.ldm.receiving import Receiver, Requester, Sink
-from relay.gateways.ldm.rpc import Link
-from relay.gateways.ldm.serving import Server
+from relay.gateways.ldm.conf.reading import load_conf
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import Code, Info, Procedure, ProductClass, Spec, read_info
+from relay.gateways.ldm.protocol.receiving import Receiver, Requester, Sink
+from relay.gateways.ldm.protocol.rpc import Link
+from relay.gateways.ldm.protocol.serving import Server
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.mqtt import marks, state, topics
 from relay.gateways.mqtt.setup import Sparkplug

@@ -6,9 +6,9 @@ from io import BytesIO
 from relay import limits
 from relay.codec.records import pack
 from relay.errors import Refusal
-from relay.gateways.ldm import messages as ldm
-from relay.gateways.ldm import rpc, xdr
-from relay.gateways.ldm.receiving import Requester
+from relay.gateways.ldm.protocol import messages as ldm
+from relay.gateways.ldm.protocol import rpc, xdr
+from relay.gateways.ldm.protocol.receiving import Requester
 from relay.gateways.mqtt.sparkplug import payloads
 from relay.gateways.mqtt.sparkplug.plant import Metric, Plant, Reading
 from relay.gateways.mqtt.state import State

@@ -16,7 +16,7 @@ from relay.errors import Reason
 from relay.gateways.ldm import supply
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.intake import Intake
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.mqtt import setup as mqtt_setup
 from relay.gateways.mqtt.connection import Connection, Letter

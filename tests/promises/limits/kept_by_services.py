@@ -15,7 +15,7 @@ from trio.testing import open_stream_to_socket_listener
 from relay import limits
 from relay.demo.sandbox import wait_until
 from relay.errors import Reason
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.gateways.ldm.recent import Recent
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.ldm.statistics import Statistics

@@ -3,7 +3,7 @@
 import zipfile
 
 from relay.errors import RelayError
-from relay.gateways.ldm import conf
+from relay.gateways.ldm.conf import reading as conf
 from relay.local.directory import Site
 from relay.pqact.ruleset import RuleSet
 from relay.site.backup import back_up, restore

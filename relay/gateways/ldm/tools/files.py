@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.local.content import check_size, load
 from relay.product import encode_name
 from relay.reports import log

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from relay.errors import RelayError
 from relay.gateways.ldm.client import delivering
-from relay.gateways.ldm.messages import ProductClass, Spec
+from relay.gateways.ldm.protocol.messages import ProductClass, Spec
 from relay.gateways.ldm.tools.files import BAD_FILE, Files, pieces
 from relay.product import decode_name
 from relay.reports import log

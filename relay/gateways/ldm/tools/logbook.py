@@ -4,7 +4,7 @@ import logging
 import time
 from functools import lru_cache
 
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.product import decode_name
 from relay.reports import log
 from relay.subscriptions.feedtypes import format_feedtype

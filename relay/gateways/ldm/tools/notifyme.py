@@ -7,7 +7,7 @@ from relay import limits
 from relay.backoff import Backoff
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.ldm.client import connected, notifications
-from relay.gateways.ldm.messages import ProductClass
+from relay.gateways.ldm.protocol.messages import ProductClass
 from relay.gateways.ldm.tools.logbook import NOTE, log_product
 from relay.reports import log
 

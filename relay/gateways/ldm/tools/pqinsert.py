@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 
 from relay.gateways.ldm.headers import attributes_of
-from relay.gateways.ldm.messages import Info
+from relay.gateways.ldm.protocol.messages import Info
 from relay.gateways.ldm.setup import Setup
 from relay.gateways.ldm.sorting import scope_of
 from relay.gateways.ldm.tools.files import BAD_FILE, Files

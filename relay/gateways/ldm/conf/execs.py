@@ -6,8 +6,9 @@ from pathlib import Path
 
 from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import Entry, Exec, parse_host
-from relay.gateways.ldm.conf_home import Registry
+from relay.gateways.ldm.conf.entries import Entry, Exec
+from relay.gateways.ldm.conf.home import Registry
+from relay.gateways.ldm.conf.reading import parse_host
 from relay.pqact.problems import Problem
 from relay.subscriptions.feedtypes import parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern

@@ -37,15 +37,12 @@ class Reader:
         self.data = data
         self.at = at
 
-    def fields(self, layout: struct.Struct) -> tuple[int, ...]:
-        return layout.unpack(self.take(layout.size))
-
     def word(self) -> int:
         return int.from_bytes(self.take(4))
 
     def timestamp(self) -> float:
-        seconds, microseconds = self.fields(_TIME)
-        return seconds + microseconds / 1e6
+        seconds, microseconds = _TIME.unpack(self.take(_TIME.size))
+        return float(seconds + microseconds / 1e6)
 
     def string(self, longest: int) -> bytes:
         if (length := self.word()) > longest:

@@ -1,4 +1,4 @@
-"""One end of an ONC RPC connection to LDM's program. Either end may make calls. It does no I/O."""
+"""One end of an ONC RPC connection to LDM's program. Either end may make calls."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from relay import limits
-from relay.gateways.ldm import xdr
+from relay.gateways.ldm.protocol import xdr
 from relay.product import Buffer
 
 PROGRAM = 300029

@@ -9,7 +9,7 @@ import msgspec
 
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import xdr
+from relay.gateways.ldm.protocol import xdr
 from relay.product import decode_name, encode_name
 from relay.subscriptions.feedtypes import NONE, format_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern

@@ -1,14 +1,22 @@
-"""The end of a connection that sends products, and its offer of them. It does no I/O."""
+"""The end of a connection that sends products, and its offer of them."""
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
-from relay.gateways.ldm import xdr
-from relay.gateways.ldm.messages import PRIMARY, Code, Info, Procedure, ProductClass, Selection, read_class
-from relay.gateways.ldm.receiving import code_of
-from relay.gateways.ldm.rpc import Link, Reply
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import (
+    PRIMARY,
+    Code,
+    Info,
+    Procedure,
+    ProductClass,
+    Selection,
+    read_class,
+)
+from relay.gateways.ldm.protocol.receiving import code_of
+from relay.gateways.ldm.protocol.rpc import Link, Reply
 from relay.product import Buffer, decode_name
 
 _HEREIS = int(Procedure.HEREIS)

@@ -1,85 +1,21 @@
-"""`ldmd.conf`: its entries as typed values, and what is wrong with it."""
+"""Reading an `ldmd.conf`, and saying what is wrong with it."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from difflib import get_close_matches
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
-from relay.gateways.ldm.conf_words import KEYWORDS, Word, entries, is_keyword
-from relay.gateways.ldm.messages import Spec
-from relay.pqact.problems import Problem, read_text
+from relay.gateways.ldm.conf.entries import Accept, Allow, Conf, Exec, Place, Request
+from relay.gateways.ldm.conf.words import KEYWORDS, Word, entries, is_keyword
+from relay.gateways.ldm.protocol.messages import Spec
+from relay.pqact.problems import read_text
 from relay.subscriptions.feedtypes import ANY, format_feedtype, parse_feedtype
 from relay.subscriptions.glibc import Regex, ldm_pattern
 from relay.typed import refuse_curly_quotes
-from relay.words import parse_address, printable
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    def warning(self, message: str) -> Problem:
-        return Problem(self.file, self.line, printable(message))
-
-    def error(self, message: str) -> Problem:
-        return Problem(self.file, self.line, printable(message), is_error=True)
-
-
-@dataclass(frozen=True)
-class Entry:
-    """Entries that say the same are equal, wherever they stand, so a reload can tell what has changed."""
-
-    place: Place = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Request(Entry):
-    feedtypes: int
-    pattern: str
-    """As it goes on the wire. glibc accepts it, and it fits."""
-    host: str
-    """As it was written, which is how it is added to origins."""
-    port: int
-    regex: Regex = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Allow(Entry):
-    feedtypes: int
-    hosts: Regex
-    wanted: Regex | None
-    unwanted: Regex | None
-
-
-@dataclass(frozen=True)
-class Accept(Entry):
-    feedtypes: int
-    pattern: str
-    """As it goes on the wire. glibc accepts it, and it fits."""
-    hosts: Regex
-    regex: Regex = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Exec(Entry):
-    words: tuple[str, ...]
-
-    @property
-    def program(self) -> str:
-        return PurePath(self.words[0]).name
-
-
-@dataclass
-class Conf:
-    requests: list[Request] = field(default_factory=list)
-    allows: list[Allow] = field(default_factory=list)
-    accepts: list[Accept] = field(default_factory=list)
-    execs: list[Exec] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+from relay.words import parse_address
 
 
 def load_conf(path: Path, default_port: int = limits.LDM_PORT) -> Conf:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from relay.errors import RelayError
-from relay.gateways.ldm.conf import Accept, Allow, Exec, Place, Request
-from relay.gateways.ldm.conf_execs import NEED_QUEUE
-from relay.gateways.ldm.conf_home import registry_file, search_path
+from relay.gateways.ldm.conf.entries import Accept, Allow, Exec, Place, Request
+from relay.gateways.ldm.conf.execs import NEED_QUEUE
+from relay.gateways.ldm.conf.home import registry_file, search_path
 from relay.gateways.ldm.setup import Setup
 from relay.gateways.ldm.sorting import read_table
 from relay.gateways.ldm.tools.links import TOOLS

@@ -1,12 +1,12 @@
-"""The end of a connection that is sent products, and its request for them. It does no I/O."""
+"""The end of a connection that is sent products, and its request for them."""
 
 import io
 from typing import BinaryIO, TypeAlias
 
 from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import xdr
-from relay.gateways.ldm.messages import (
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import (
     ALTERNATE,
     PRIMARY,
     SIGNATURE_BYTES,
@@ -18,7 +18,7 @@ from relay.gateways.ldm.messages import (
     read_class,
     read_info,
 )
-from relay.gateways.ldm.rpc import Link, Reply, Sequel, Status
+from relay.gateways.ldm.protocol.rpc import Link, Reply, Sequel, Status
 from relay.product import Buffer
 
 Body: TypeAlias = bytes | BinaryIO

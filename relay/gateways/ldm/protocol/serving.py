@@ -1,13 +1,13 @@
-"""What a host that has connected may ask for or offer, and the answers that it gets. It does no I/O."""
+"""What a host that has connected may ask for or offer, and the answers that it gets."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from relay import limits
 from relay.errors import Reason, Refusal
-from relay.gateways.ldm import xdr
 from relay.gateways.ldm.access import Access, Grant
-from relay.gateways.ldm.messages import (
+from relay.gateways.ldm.protocol import xdr
+from relay.gateways.ldm.protocol.messages import (
     EVERYTHING,
     PRIMARY,
     Code,
@@ -17,9 +17,9 @@ from relay.gateways.ldm.messages import (
     Spec,
     read_class,
 )
-from relay.gateways.ldm.receiving import Receiver
-from relay.gateways.ldm.rpc import Link, Sequel, Status
-from relay.gateways.ldm.sending import Manner, manner_for
+from relay.gateways.ldm.protocol.receiving import Receiver
+from relay.gateways.ldm.protocol.rpc import Link, Sequel, Status
+from relay.gateways.ldm.protocol.sending import Manner, manner_for
 
 _VERSIONS = (5, 6)
 _BRINGING = (Procedure.HEREIS, Procedure.COMINGSOON, Procedure.BLKDATA)

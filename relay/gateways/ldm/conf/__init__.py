@@ -1,0 +1,1 @@
+"""An LDM's configuration: `ldmd.conf` and `registry.xml`."""

@@ -1,0 +1,1 @@
+"""LDM's protocol, as logic that does no I/O."""
