@@ -1,7 +1,7 @@
 """The bundle: products of one group under one seal, the unit of all work."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate, repeat
+from itertools import accumulate
 from typing import Annotated
 
 from blake3 import blake3
@@ -10,7 +10,7 @@ from msgspec import Meta
 from relay import limits
 from relay.codec.records import Count, Group, Id, Name, Record, Time, unpack
 from relay.errors import Excusable, Reason, Refusal
-from relay.product import ID_BYTES, Attributes, Buffer, chunk_hash, content_digest, large_digest
+from relay.product import ID_BYTES, Buffer, chunk_hash, content_digest, large_digest
 
 SIGNATURE_BYTES = 64
 EPOCH_SHIFT = 32  # A product's number is its origin's epoch, followed by this many bits of count.
@@ -66,15 +66,6 @@ class Columns(Record):
     @property
     def chunk_count(self) -> int:
         return len(self.chunks) // ID_BYTES
-
-    def attribute_rows(self) -> list[Attributes]:
-        keys, columns = tuple(self.attributes), self.attributes.values()
-        if not keys:
-            return [{} for _ in self.names]
-        rows = map(zip, repeat(keys), zip(*columns, strict=True))
-        if any(None in column for column in columns):
-            return [{key: value for key, value in row if value is not None} for row in rows]
-        return list(map(dict, rows))
 
     def check_chunk(self, index: int, chunk: Buffer) -> None:
         length = min(limits.CHUNK_BYTES, self.sizes[0] - index * limits.CHUNK_BYTES)

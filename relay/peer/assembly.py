@@ -208,7 +208,7 @@ class Assembler:
     def _relieve(self, source: Source, assembly: Assembly, waited: float) -> None:
         # A link that is working through its chunks, however slowly, gains nothing from being relieved.
         idle = max(min(waited, self._clock.now - source.chunk_at), waited / 60)
-        if idle < assembly.patience / (5 if source.is_doubted else 1):
+        if len(assembly.holders) < 2 or idle < assembly.patience / (5 if source.is_doubted else 1):
             return
         asked = [number for digest, number in source.chunks_asked if digest == assembly.digest]
         for rival, held in assembly.holders.items():

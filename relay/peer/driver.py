@@ -18,14 +18,14 @@ from relay.peer.lobby import Lobby
 from relay.peer.messages import Frame, Hello
 from relay.peer.node import Node
 from relay.peer.timekeeper import Timekeeper
+from relay.process import reuse_large_blocks
 from relay.trust.certificates import dialler_context, listener_key
 from relay.words import format_address, parse_address
 
 
 class Driver:
     def __init__(self, nursery: trio.Nursery, timekeeper: Timekeeper) -> None:
-        # Once it has freed a block this large, glibc stops handing each bundle's memory back to the kernel.
-        bytes(4 * limits.MIB)
+        reuse_large_blocks()
         self.events = Events(timekeeper)
         self._nursery = nursery
         self._dialler_context = dialler_context()

@@ -18,6 +18,7 @@ from relay.queue.ids import SIGHTING_BYTES, read_sighting
 from relay.queue.records import Kind, Record
 from relay.queue.ring import Ring
 from relay.queue.spool import Spool
+from relay.ranges import ENDLESS
 
 RING_FILE = "queue"
 STATE_FILE = "state.db"
@@ -82,10 +83,13 @@ class Log:
         for part in (self.ring, self.owed, self.lagging):
             part.erase(position)
 
-    def seek(self, position: int) -> Record | None:
-        """The first record in the ring or the spool at or after a position, without its body."""
+    def seek(self, position: int, end: int = ENDLESS) -> Record | None:
+        """The first record in the ring or the spool at or after a position, without its body.
+
+        The ring is not searched past `end`.
+        """
         # A record reaches the spool before it leaves the ring, so this order cannot miss it.
-        candidates = [self.ring.seek(position)]
+        candidates = [self.ring.seek(position, end)]
         if not candidates[0] or candidates[0].position > position:
             candidates += [self.owed.seek(position), self.lagging.seek(position)]
         return min(filter(None, candidates), default=None)
@@ -112,7 +116,7 @@ class Log:
         low, high = 0, self.ring.head
         while low < high:
             middle = (low + high) // 2
-            record = self.seek(middle)
+            record = self.seek(middle, high)
             if record and record.position < high and is_early(record):
                 low = record.end
             else:

@@ -26,6 +26,7 @@ from relay.queue.ringfile import (
     RingFile,
     has_other_marker,
 )
+from relay.ranges import ENDLESS
 
 _ZEROS = memoryview(bytes(PAGE))
 _SEARCH_BYTES = 32 * limits.KIB
@@ -98,9 +99,9 @@ class Ring:
             return record
         return self.read(position, with_body=with_body) if file.is_emptied else None
 
-    def seek(self, position: int) -> Record | None:
-        """The first record at or after a position, without its body. The marker stands in for an index."""
-        while (position := max(position, self.tail)) < (head := self.head):
+    def seek(self, position: int, end: int = ENDLESS) -> Record | None:
+        """The first record from a position to `end`, without its body. The marker stands in for an index."""
+        while (position := max(position, self.tail)) < (head := min(self.head, end)):
             file = self._follow()
             offset = position % file.capacity
             span = min(head - position, file.capacity - offset, _SEARCH_BYTES)
