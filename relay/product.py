@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from blake3 import blake3
@@ -83,8 +84,15 @@ def decode_name(name: bytes) -> str:
     return name.decode("utf-8", "surrogateescape")
 
 
-def content_digest(group: bytes, name: bytes, content: Buffer) -> bytes:
-    return _digest(b"c", group, name, content)
+def _digest(kind: bytes, group: bytes, name: bytes, content: Buffer) -> bytes:
+    # The content goes first: BLAKE3 is fastest on input that starts at a block boundary.
+    hasher = blake3(content)
+    hasher.update(b"%b%b%5d%3d%b" % (name, group, len(name), len(group), kind))
+    return hasher.digest(ID_BYTES)
+
+
+content_digest: Callable[[bytes, bytes, Buffer], bytes] = partial(_digest, b"c")
+"""Takes a group, a name and the content."""
 
 
 def large_digest(group: bytes, name: bytes, chunk_hashes: bytes, size: int) -> bytes:
@@ -107,10 +115,3 @@ def chunks_of(data: Buffer) -> Iterator[memoryview]:
 
 def chunk_hash(chunk: Buffer) -> bytes:
     return blake3(chunk).digest(ID_BYTES)
-
-
-def _digest(kind: bytes, group: bytes, name: bytes, content: Buffer) -> bytes:
-    # The content goes first: BLAKE3 is fastest on input that starts at a block boundary.
-    hasher = blake3(content)
-    hasher.update(b"%b%b%5d%3d%b" % (name, group, len(name), len(group), kind))
-    return hasher.digest(ID_BYTES)

@@ -39,7 +39,7 @@ class Assembly:
 
     @property
     def is_whole(self) -> bool:
-        return self.held == self.all
+        return self.held.bounds == self.all.bounds
 
 
 class Assembler:
@@ -102,7 +102,7 @@ class Assembler:
 
     def _ask(self, group: str) -> None:
         for assembly in self._by_group.get(group, ()):
-            if not assembly.unasked:
+            if not assembly.unasked.bounds:
                 continue
             able = [source for source in assembly.holders if not source.is_stalled] or assembly.holders
             if any(not each.is_doubted and assembly.holders[each] == assembly.all for each in able):
@@ -132,6 +132,8 @@ class Assembler:
         return source.chunks_asked.pop((assembly.digest, number))
 
     def _take_back(self, source: Source, assembly: Assembly) -> None:
+        if not source.chunk_load[assembly.columns.group]:
+            return
         for number in [number for digest, number in source.chunks_asked if digest == assembly.digest]:
             self._settle(source, assembly, number)
             if number not in assembly.held:

@@ -134,14 +134,15 @@ class Inflow:
         bundle, source = parcel.bundle, parcel.source
         span = Ranges.span(bundle.start, bundle.end)
         self.asking.progress_at = self._context.clock.now
-        if missing := _numbers_of(parcel, parcel.missing()):
+        if (missing := _numbers_of(parcel, parcel.missing())).bounds:
             self._look_for(missing, self._host.suppliers)
         if source:
             if source.waiting_bytes > limits.PEER_WAITING_BYTES:
                 raise Refusal(Reason.OVER_LIMIT, "it has sent too much that cannot be stored yet")
             self._gaps.note(source, bundle.start, bundle.end)
             self.offer(source, span - missing)
-            self.asking.withdraw(source, missing)
+            if missing.bounds:
+                self.asking.withdraw(source, missing)
             if self._host.waiting_bytes > limits.WAITING_BYTES and self.expected.overlaps(
                 self._stream.next, bundle.start
             ):
@@ -243,7 +244,7 @@ class Inflow:
                 # Another origin's copy of what is missing may have come meanwhile.
                 self.in_hand |= Ranges.span(bundle.start, bundle.end) - _numbers_of(parcel, parcel.missing())
                 self._alarm.set(_RECHECK)
-            elif parcel.assembly or parcel.needs_chunks():
+            elif bundle.large and (parcel.assembly or parcel.needs_chunks()):
                 self._find_holders(parcel)
 
     def _find_holders(self, parcel: Parcel) -> None:

@@ -73,13 +73,16 @@ class Overflow:
         """Whether so much is owed that nothing more may be published."""
         return self._log.owed.size > self.ceiling or self._log.owed.count > limits.SPOOLED_RECORDS
 
-    def clear(self, tail: int, chunk_reach: int, now: float) -> None:
-        """Spool what is needed below `tail`. No chunk lies further than `chunk_reach` behind its entry."""
+    def clear(self, tail: int, unfinished: int, chunk_reach: int, now: float) -> None:
+        """Spool what is needed below `tail`.
+
+        A chunk lies at most `chunk_reach` behind its entry or, if that is yet to come, from `unfinished` on.
+        """
         # Working ahead makes one sync serve many records, and lets it finish before they are overwritten.
         lead = min(self._log.ring.capacity // 16, 8 * limits.MIB)
-        if tail + lead > max(self._next, self._lowest - chunk_reach):
+        if tail + lead > max(self._next, min(unfinished, self._lowest - chunk_reach)):
             self._lowest = min((hold.position for hold in self.holds.values()), default=ENDLESS)
-            if tail + lead > self._lowest - chunk_reach:
+            if tail + lead > min(unfinished, self._lowest - chunk_reach):
                 self._copy_below(min(self._log.ring.head, tail + 2 * lead), now)
         while self._syncing and (self._syncing[0][1].done() or any(at < tail for at, _ in self._syncing)):
             if error := self._syncing.popleft()[1].exception():

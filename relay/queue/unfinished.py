@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from relay import limits
 from relay.queue.state import State
+from relay.ranges import ENDLESS
 
 
 class Unfinished:
@@ -12,16 +13,18 @@ class Unfinished:
         self._positions = {key: dict(pairs) for key, pairs in state.recall(b"", "unfinished").items()}
         self._touched = dict.fromkeys(self._positions, now)
         self._changed: set[bytes] = set()
+        self.start = self._lowest()
+        """None of the chunks lies below this position."""
 
-    def __bool__(self) -> bool:
-        return bool(self._positions)
+    def _lowest(self) -> int:
+        return min((min(each.values()) for each in self._positions.values()), default=ENDLESS)
 
     def positions(self, network: bytes, digest: bytes) -> Mapping[int, int]:
         return self._positions.get(network + digest, {})
 
     def add(self, network: bytes, digest: bytes, number: int, position: int, now: float) -> None:
         self._positions.setdefault(network + digest, {})[number] = position
-        self._touched[network + digest] = now
+        self._touched[network + digest], self.start = now, min(self.start, position)
         self._changed.add(network + digest)
 
     def finish(self, network: bytes, digest: bytes) -> None:
@@ -40,3 +43,4 @@ class Unfinished:
         for key in self._changed:
             self._state.remember(b"", "unfinished", key, list(self._positions.get(key, {}).items()) or None)
         self._changed.clear()
+        self.start = self._lowest()

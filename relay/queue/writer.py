@@ -197,7 +197,7 @@ class Queue:
         return position
 
     def _spool_below(self, tail: int) -> None:
-        self.overflow.clear(tail, ENDLESS if self.unfinished else self.current.chunk_reach, time.time())
+        self.overflow.clear(tail, self.unfinished.start, self.current.chunk_reach, time.time())
 
     def _entry_of(self, claim: Claim, chunk: int) -> int:
         if self.unfinished.positions(claim.network, claim.digest):
