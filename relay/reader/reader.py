@@ -53,10 +53,8 @@ class Reader(Supply):
         self._saving: Future[None] | None = None
         self._saved_at = time.monotonic()
         with ExitStack() as stack:
-            self._readable, self._writable = os.pipe()
-            for descriptor in (self._readable, self._writable):
-                os.set_blocking(descriptor, False)
-                stack.callback(os.close, descriptor)
+            self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            stack.callback(os.close, self._wakeup)
             self._inbox = self._open_inbox(stack, directory, invitation.ticket.network)
             # The key is derived, so that the directory holds nothing that gives access.
             key = Key(blake3(invitation.key.seed + self._inbox.secret).digest())
@@ -89,8 +87,7 @@ class Reader(Supply):
     def _wake(self) -> None:
         if not self._woken:
             self._woken = True
-            with suppress(BlockingIOError):
-                os.write(self._writable, b"!")
+            os.eventfd_write(self._wakeup, 1)
 
     def refill(self) -> None:
         inbox, caught_up, error = self._inbox, self.session.caught_up, self.session.error
@@ -151,9 +148,9 @@ class Reader(Supply):
 
     def idle(self) -> tuple[int | None, float]:
         with suppress(BlockingIOError):
-            os.read(self._readable, 4096)
+            os.eventfd_read(self._wakeup)
         woken, self._woken = self._woken, False
-        return self._readable, 0 if woken else _IDLE_WAIT
+        return self._wakeup, 0 if woken else _IDLE_WAIT
 
     def close(self) -> None:
         with self._resources:
