@@ -10,10 +10,9 @@ from relay.archive.archive import whole_log
 from relay.demo.sandbox import wait_until
 from tests.cli.harness import relay, rows, wait_for_count, wait_for_link
 
-NAMES = 100_000
 
-
-def test_subscribers_that_start_amid_updates_end_with_the_final_state(sandbox):
+def test_subscribers_that_start_amid_updates_end_with_the_final_state(sandbox, effort):
+    names = effort(30_000, 100_000)
     site, state, started = sandbox.site("plant", queue_size="200MB"), {}, threading.Event()
     site.start()
     invitation, random = str(site.invite("reader")), Random(0)
@@ -27,13 +26,13 @@ def test_subscribers_that_start_amid_updates_end_with_the_final_state(sandbox):
     def keep_updating():
         with api.Publisher(site.directory) as publisher:
             while not started.is_set():
-                send(publisher, random.sample(range(NAMES), 100))
+                send(publisher, random.sample(range(names), 100))
                 publisher.flush()
-            send(publisher, random.sample(range(NAMES), 5000))
+            send(publisher, random.sample(range(names), 5000))
             publisher.send("plant", "the end", b"0")
 
     with api.Publisher(site.directory) as publisher:
-        send(publisher, [*range(NAMES), *random.sample(range(NAMES), NAMES // 2)])
+        send(publisher, [*range(names), *random.sample(range(names), names // 2)])
     updater = threading.Thread(target=keep_updating)
     updater.start()
     sources = [
@@ -54,7 +53,7 @@ def test_subscribers_that_start_amid_updates_end_with_the_final_state(sandbox):
                 seen[product.name], count = int(product.data), count + 1
                 product = next(products)
         assert seen == state
-        assert count <= sum(state.values()) - NAMES // 2
+        assert count <= sum(state.values()) - names // 2
 
 
 def values(*arguments, **options):
