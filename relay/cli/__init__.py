@@ -14,38 +14,31 @@ from relay.errors import RelayError
 from relay.process import prepare_process
 from relay.words import printable
 
-_MODULES = {
-    "init": "membership",
-    "invite": "membership",
-    "join": "membership",
-    "renew": "passes",
-    "revoke": "passes",
-    "rekey": "passes",
-    "peer": "membership",
-    "insert": "insert",
-    "watch": "watch",
-    "ls": "products",
-    "cat": "products",
-    "fetch": "products",
-    "read": "read",
-    "pqact": "pqact",
-    "ldm": "ldm",
-    "web": "web",
-    "status": "status",
-    "groups": "groups",
-    "trace": "trace",
-    "doctor": "doctor",
-    "check": "check",
-    "reload": "status",
-    "drain": "drain",
-    "backup": "backup",
-    "restore": "backup",
-    "daemon": "daemon",
-    "demo": "demo",
-    "encode": "textsafe",
-    "decode": "textsafe",
-    "completion": "completion",
+_SECTIONS = {
+    "Getting products": {"demo": "demo", "read": "read", "groups": "groups", "fetch": "products"},
+    "Running a site": {
+        **dict.fromkeys(("init", "join", "invite", "peer"), "membership"),
+        "daemon": "daemon",
+        **dict.fromkeys(("check", "reload"), "check"),
+    },
+    "Publishing and using products": {
+        "insert": "insert",
+        "watch": "watch",
+        "ls": "listing",
+        "cat": "products",
+        "pqact": "pqact",
+        "ldm": "ldm",
+        **dict.fromkeys(("encode", "decode"), "textsafe"),
+    },
+    "Seeing what happens": {"status": "status", "trace": "trace", "doctor": "doctor", "web": "web"},
+    "Upkeep": {
+        **dict.fromkeys(("renew", "revoke", "rekey"), "passes"),
+        "drain": "drain",
+        **dict.fromkeys(("backup", "restore"), "backup"),
+        "completion": "completion",
+    },
 }
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 
 class _LazyGroup(click.Group):
@@ -53,8 +46,13 @@ class _LazyGroup(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _MODULES.get(cmd_name)
-        return getattr(import_module(f"relay.cli.{module}"), cmd_name) if module else None
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str()) for name in names])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -65,6 +63,13 @@ class _LazyGroup(click.Group):
             guesses = [f" Did you mean {each}?" for each in get_close_matches(args[0], _MODULES, 1)]
             ctx.fail(f"There is no command {args[0]!r}.{''.join(guesses)}")
         return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(import_module(f"relay.cli.{_MODULES[name]}"), name)
+    for each in (command, *getattr(command, "commands", {}).values()):
+        each.short_help = each.get_short_help_str(sys.maxsize)  # Wrapped, where click would cut it short.
+    return command
 
 
 @click.group(cls=_LazyGroup)

@@ -2,22 +2,20 @@
 
 import shlex
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from relay.cli.common import TIME, json_option, print_json, say, site_option, start_logging
+from relay.cli.common import TIME, check_period, json_option, print_json, say, site_option, start_logging
+from relay.cli.scores import status_lines, worth_showing
 from relay.errors import RelayError
-from relay.words import counted, format_duration, format_time, printable
+from relay.words import counted, format_time, printable
 
 if TYPE_CHECKING:
     from relay.pqact.backlog import Backlog
-
-_MOST_RULES_SHOWN = 20
 
 _reader_option = click.option(
     "--reader",
@@ -25,47 +23,6 @@ _reader_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Not the site's rules, but those of the `relay read` that ran in DIR, or with --to DIR.",
 )
-
-
-def worth_showing(engines: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [each for each in engines if each["rule_count"]] or engines[:1]
-
-
-def status_lines(status: dict[str, Any], *, every_rule: bool = False) -> Iterator[str]:
-    part = {None: "", True: " as the leader", False: " for the leader, not running here"}[
-        status.get("leading")
-    ]
-    yield (
-        f"Actions{part}: {counted(status['rule_count'], 'rule')}, "
-        f"{counted(status['products'], 'product')} seen, "
-        f"{status['waiting']:,} waiting, lag {format_duration(status['lag'])}."
-    )
-    yield from (f"  {error}" for error in status["errors"])
-    rules = status["rules"]
-    if len(rules) > _MOST_RULES_SHOWN and not every_rule:
-        rules = sorted(rules, key=lambda rule: (rule["waiting"], rule["failed"], rule["count"]), reverse=True)
-        rules = rules[:_MOST_RULES_SHOWN]
-    for rule in rules:
-        yield f"  {Path(rule['file']).name}:{rule['line']}  {rule['action']}  {_progress(rule)}"
-        if rule["problem"]:
-            yield f"    {rule['problem']}"
-    if len(rules) < len(status["rules"]):
-        yield "  `relay pqact status` shows the other rules."
-    if status["failed"]:
-        yield f"  {counted(status['failed'], 'failure')}. See `relay pqact failures`."
-    if status["unmatched"]:
-        yield f"  No rule took {counted(status['unmatched'], 'product')}. The latest:"
-        yield from (f"    {each['group']}  {each['name']}" for each in status["last_unmatched"])
-
-
-def _progress(rule: dict[str, Any]) -> str:
-    if not rule["count"]:
-        return "no match yet"
-    troubles = "".join(f"  {rule[kind]:,} {kind}" for kind in ("waiting", "failed", "lost") if rule[kind])
-    return (
-        f"{counted(rule['count'], 'product')}  lag {format_duration(rule['lag'])}{troubles}  "
-        f"last {format_duration(time.time() - rule['last_match'])} ago: {rule['last_name']}"
-    )
 
 
 @contextmanager
@@ -212,8 +169,7 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
     site, subscription = Site.existing(), load_subscription(patterns)
     if not (setup := Setup.of(files, Path.cwd()) if files else load_config(site).setups.get("actions")):
         raise RelayError(f"{site.config_file} names no rules. Give --pqact FILE.")
-    if until is not None and until < since:
-        raise RelayError("--until is before --since. Swap them.")
+    check_period(since, until)
     signals = Signals()
     with (
         TemporaryDirectory(prefix="replay-", dir=site.directory) as state,

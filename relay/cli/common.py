@@ -3,15 +3,17 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from relay.errors import RelayError
-from relay.words import format_size, format_time, parse_duration, parse_time, printable
+from relay.words import counted, format_size, format_time, parse_duration, parse_time, printable
 
 if TYPE_CHECKING:
     from relay.product import Product
+    from relay.subscriptions.patterns import Patterns
 
 
 class _Parsed(click.ParamType[Any]):
@@ -44,6 +46,20 @@ site_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 network_option = click.option("--network", metavar="NAME", help="Which network, if the site is in several.")
+expires_option = click.option(
+    "--expires", type=DURATION, default="1y", help="How long it lasts. Default: 1y."
+)
+wmo_option = click.option(
+    "--wmo", is_flag=True, help="Take each name, and a group below GROUP, from the WMO heading."
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    default="-",
+    help="Write to OUT, not standard output. OUT appears only when whole.",
+)
 
 
 def say(sentence: str) -> None:
@@ -62,10 +78,17 @@ def start_logging(*, verbose: bool, as_json: bool = False) -> None:
         logging.basicConfig(format="relay: %(message)s", level=logging.WARNING)
 
 
-def print_json(value: dict[str, Any]) -> None:
-    import json
+def print_json(value: Any) -> None:
+    """In printable ASCII, so that no name can break a line or steer a terminal."""
+    import msgspec
 
-    sys.stdout.write(json.dumps(value) + "\n")
+    try:
+        line = msgspec.json.encode(value).decode("ascii").replace("\x7f", "\\u007f")
+    except UnicodeError:
+        import json
+
+        line = json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+    sys.stdout.write(line + "\n")
 
 
 def print_product(product: "Product", as_json: bool, **extra: Any) -> None:
@@ -77,3 +100,36 @@ def print_product(product: "Product", as_json: bool, **extra: Any) -> None:
             f"{format_time(product.received)}  {product.id}  {format_size(product.size):>7}  "
             f"{product.group}  {printable(product.name)}{marks}\n"
         )
+
+
+def say_published(count: int, duplicates: int, where: str = "") -> None:
+    repeats = f", and skipped {counted(duplicates, 'duplicate')}" * bool(duplicates)
+    say(f"Published {counted(count, 'product')}{where}{repeats}.")
+
+
+def open_output(output: str) -> AbstractContextManager[IO[bytes]]:
+    """A file appears only when it is whole. A device or a named pipe is written to, and never replaced."""
+    from pathlib import Path
+
+    from relay.files import replacing
+
+    if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
+        return click.open_file(output, "wb")
+    return replacing(Path(output))
+
+
+def check_period(since: float, until: float | None) -> None:
+    if until is not None and until < since:
+        raise RelayError("--until is earlier than --since. Swap them.")
+
+
+def rights_in(patterns: str | None) -> "Patterns":
+    from relay.subscriptions.parsing import load_subscription
+    from relay.subscriptions.patterns import Patterns
+
+    if not patterns:
+        return Patterns([])
+    subscription = load_subscription(patterns)
+    if subscription.groups != subscription.unfiltered_groups:
+        raise RelayError(f"Rights go by whole groups. Take the filters out of {patterns!r}.")
+    return subscription.groups

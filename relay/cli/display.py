@@ -4,7 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
@@ -70,14 +70,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[s
 
 def show(lines: Iterable[str]) -> None:
     click.echo("\n".join(lines))
-
-
-def print_record(record: Any) -> None:
-    import msgspec
-
-    from relay.cli.common import print_json
-
-    print_json(msgspec.to_builtins(record))
 
 
 def span(seconds: float | None) -> str:

@@ -2,8 +2,8 @@
 
 import click
 
-from relay.cli.common import json_option, site_option
-from relay.cli.display import Toned, paint, print_record, show, wrapped
+from relay.cli.common import json_option, print_json, site_option
+from relay.cli.display import Toned, paint, show, wrapped
 from relay.cli.monitoring import errors_are_unknown, exit_with, snapshot_of
 from relay.words import counted
 
@@ -40,7 +40,7 @@ def doctor(peer: str | None, invitation: str | None, as_json: bool) -> None:
             coming = examine(site := Site.existing(), snapshot_of(site), peer)
         for finding in coming:
             if as_json:
-                print_record(finding)
+                print_json(finding)
             else:
                 if not findings or findings[-1].subject != finding.subject:
                     show([*[""] * bool(findings), paint(finding.subject, bold=True)])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from relay import limits
-from relay.cli.common import json_option, say, site_option
-from relay.cli.display import Cell, Toned, amount, print_record, show, span, table, wrapped
+from relay.cli.common import json_option, print_json, say, site_option
+from relay.cli.display import Cell, Toned, amount, show, span, table, wrapped
 from relay.errors import RelayError
 from relay.words import counted, format_size, listed
 
@@ -55,7 +55,7 @@ def groups(
     chosen = [group for name, group in sorted(catalogue.groups.items()) if name in subscription.groups]
     if as_json:
         for group in chosen:
-            print_record(group)
+            print_json(group)
     elif chosen:
         show([*_tree(chosen, depth, marks=not invitation), "", *_cost(chosen, subscription, patterns)])
     for remark in _remarks(catalogue, subscription, is_empty=not chosen):

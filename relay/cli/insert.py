@@ -9,13 +9,21 @@ from pathlib import Path
 
 import click
 
-from relay.cli.common import json_option, network_option, print_json, say, site_option
+from relay.cli.common import (
+    json_option,
+    network_option,
+    print_json,
+    say,
+    say_published,
+    site_option,
+    wmo_option,
+)
 from relay.errors import RelayError
 from relay.local.content import Content, load
 from relay.local.inlet import Receipt
 from relay.product import parse_group
 from relay.site.publisher import Publisher
-from relay.words import counted, format_size, printable
+from relay.words import format_size, printable
 
 _PROGRESS_INTERVAL = 1.0
 
@@ -24,7 +32,7 @@ _PROGRESS_INTERVAL = 1.0
 @click.argument("sources", metavar="FILE|DIR|- ...", nargs=-1, required=True)
 @click.option("-g", "--group", required=True, help="The group to publish to, like wx.text.")
 @click.option("-n", "--name", help="The product's name. Default: the file's own, or its path below DIR.")
-@click.option("--wmo", is_flag=True, help="Take each name, and a group below GROUP, from the WMO heading.")
+@wmo_option
 @network_option
 @json_option
 @site_option
@@ -47,7 +55,8 @@ def insert(
             raise RelayError(f"There is no file or directory {source!r}. Nothing was inserted.")
     if name is not None and wmo:
         raise RelayError("--name and --wmo both give the name. Leave one out.")
-    if name is not None and (len(sources) > 1 or os.path.isdir(sources[0])):
+    is_single = len(sources) == 1 and not os.path.isdir(sources[0])
+    if name is not None and not is_single:
         raise RelayError(
             "--name is for one file. Insert the others separately, or let them keep their names."
         )
@@ -63,19 +72,19 @@ def insert(
     failures: list[OSError] = []
     unnamed = 0
     with Publisher(network=network, on_receipt=print_receipt, on_progress=_Progress()) as publisher:
+        put = publisher.publish if is_single else publisher.send
         for own_name, content in _products(sources, failures):
             try:
                 if wmo:
                     unnamed += not _send_bulletin(publisher, group, own_name, content)
                 else:
-                    publisher.send(group, own_name if name is None else name, content)
+                    put(group, own_name if name is None else name, content)
             except (FileNotFoundError, PermissionError) as error:
                 if not isinstance(content, os.PathLike) or os.fspath(error.filename) != os.fspath(content):
                     raise
                 failures.append(error)
-    where = f" in {' and '.join(publisher.networks)}" if publisher.networks else ""
-    repeats = f", and skipped {counted(publisher.duplicates, 'duplicate')}" if publisher.duplicates else ""
-    say(f"Published {counted(publisher.published, 'product')} to {group}{'.*' * wmo}{where}{repeats}.")
+    networks = f" in {' and '.join(publisher.networks)}" * bool(publisher.networks)
+    say_published(publisher.published, publisher.duplicates, f" to {group}{'.*' * wmo}{networks}")
     for failure in failures:
         say(f"Could not read {failure.filename}: {failure.strerror}.")
     sys.exit(bool(failures or unnamed))

@@ -2,8 +2,16 @@
 
 import click
 
-from relay.cli.common import DURATION, TIME, json_option, network_option, print_json, say, site_option
-from relay.errors import RelayError
+from relay.cli.common import (
+    TIME,
+    expires_option,
+    json_option,
+    network_option,
+    print_json,
+    rights_in,
+    say,
+    site_option,
+)
 from relay.local import control
 from relay.local.directory import Site
 from relay.queue.log import Log
@@ -11,7 +19,6 @@ from relay.site import setup
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
 from relay.subscriptions.parsing import load_subscription
-from relay.subscriptions.patterns import Patterns
 from relay.trust.invitations import load_invitation
 from relay.words import format_time, is_loopback
 
@@ -41,22 +48,13 @@ def init(
     say(f"Made the site {name} in {site.directory}. Start it with relayd.")
 
 
-def _rights(patterns: str | None) -> Patterns:
-    if not patterns:
-        return Patterns([])
-    subscription = load_subscription(patterns)
-    if subscription.groups != subscription.unfiltered_groups:
-        raise RelayError("Rights go by group alone. Take the filters out of --read and --publish.")
-    return subscription.groups
-
-
 @click.command()
 @click.argument("name")
 @click.option("--read", metavar="PATTERNS", default="*", help="The groups that it may read. Default: all.")
 @click.option("--publish", metavar="PATTERNS", help="The groups that it may publish to. Default: none.")
 @click.option("--may-invite", is_flag=True, help="Let it invite others, within its own rights.")
 @click.option("--may-export", is_flag=True, help="Let it pass products on through gateways.")
-@click.option("--expires", type=DURATION, default="1y", help="How long the pass lasts. Default: 1y.")
+@expires_option
 @network_option
 @site_option
 def invite(
@@ -70,7 +68,13 @@ def invite(
     """
     site = Site.existing()
     invitation = setup.invite(
-        site, name, read=_rights(read), publish=_rights(publish), lifetime=expires, network=network, **rights
+        site,
+        name,
+        read=rights_in(read),
+        publish=rights_in(publish),
+        lifetime=expires,
+        network=network,
+        **rights,
     )
     control.reload(site)
     click.echo(invitation)

@@ -1,16 +1,18 @@
 """Exit statuses for the commands that a monitor runs: 0 well, 1 warning, 2 critical and 3 unknown."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from relay.cli.common import say
 from relay.errors import RelayError
 from relay.insight.snapshot import LEVELS, Level, Snapshot
 from relay.insight.views import read_snapshot
 from relay.local.directory import Site
-from relay.site.credentials import load_credentials
+
+if TYPE_CHECKING:
+    from relay.trust.passes import Pass
 
 
 def exit_with(level: Level) -> NoReturn:
@@ -30,5 +32,10 @@ def errors_are_unknown() -> Iterator[None]:
 
 
 def snapshot_of(site: Site) -> Snapshot:
-    credentials = load_credentials(site)
-    return read_snapshot(site, credentials.own.name, credentials.active)
+    def identity() -> "tuple[str, Sequence[Pass]]":
+        from relay.site.credentials import load_credentials
+
+        credentials = load_credentials(site)
+        return credentials.own.name, credentials.active
+
+    return read_snapshot(site, identity)

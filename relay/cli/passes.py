@@ -2,7 +2,7 @@
 
 import click
 
-from relay.cli.common import DURATION, say, site_option
+from relay.cli.common import expires_option, say, site_option
 from relay.local import control
 from relay.local.directory import Site
 from relay.site import renewing
@@ -17,7 +17,7 @@ def _tell_network(site: Site) -> None:
 
 @click.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("--expires", type=DURATION, default="1y", help="How long it lasts from now. Default: 1y.")
+@expires_option
 @site_option
 def renew(names: tuple[str, ...], expires: float) -> None:
     """Extend passes that this site gave. Their holders need do nothing.

@@ -1,4 +1,4 @@
-"""`relay pqact check` and `relay pqact try`."""
+"""`relay pqact`, and its commands that run nothing: `check` and `try`."""
 
 import json
 import shlex
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from relay.cli import actions
+from relay.cli.check import report_problems
 from relay.cli.common import TIME, json_option, print_json, say
 from relay.errors import RelayError
 from relay.words import counted, printable
@@ -54,16 +55,7 @@ def check(file: str, scour: bool, as_json: bool) -> None:
 
     parse = parse_scour if scour or Path(file).name.startswith("scour") else parse_rules
     rules, problems = parse(read_text(file), file)
-    for problem in problems:
-        if as_json:
-            print_json(asdict(problem))
-        else:
-            click.echo(printable(str(problem)))
-    errors = sum(problem.is_error for problem in problems)
-    warnings = counted(len(problems) - errors, "warning")
-    say(f"{file}: {counted(len(rules), 'rule')}, {counted(errors, 'error')}, {warnings}.")
-    if errors:
-        raise click.exceptions.Exit(1)
+    report_problems(problems, as_json, f"{file}: {counted(len(rules), 'rule')},")
 
 
 @pqact.command("try")

@@ -1,4 +1,4 @@
-"""`relay status` and `reload`."""
+"""`relay status`."""
 
 import shutil
 import sys
@@ -8,15 +8,13 @@ from collections.abc import Iterator
 import click
 
 from relay import limits
-from relay.cli.actions import status_lines, worth_showing
-from relay.cli.common import json_option, say, site_option
+from relay.cli.common import json_option, print_json, site_option
 from relay.cli.display import (
     NOTHING,
     Cell,
     Toned,
     amount,
     paint,
-    print_record,
     rate,
     show,
     span,
@@ -24,8 +22,8 @@ from relay.cli.display import (
     wrapped,
 )
 from relay.cli.monitoring import errors_are_unknown, exit_with, snapshot_of
+from relay.cli.scores import status_lines, worth_showing
 from relay.insight.snapshot import Group, Latency, Peer, PoolMember, Snapshot
-from relay.local import control
 from relay.local.directory import Site
 from relay.words import counted, format_size, format_time, listed, printable
 
@@ -55,7 +53,7 @@ def status(watch: bool, as_json: bool) -> None:
         while True:
             snapshot = snapshot_of(site)
             if as_json:
-                print_record(snapshot)
+                print_json(snapshot)
             elif watch and sys.stdout.isatty():
                 _redraw(list(_lines(snapshot)))
             else:
@@ -218,20 +216,3 @@ def _losses(snapshot: Snapshot) -> Iterator[str]:
                 for reason, last in snapshot.last_refusals.items()
             ),
         )
-
-
-@click.command()
-@site_option
-def reload() -> None:
-    """Apply changes to relay.toml, subscription files and rules.
-
-    \b
-    Example:
-      relay reload
-    """
-    from relay.site.config import load_config
-
-    site = Site.existing()
-    if actions := load_config(site).setups.get("actions"):
-        actions.check()
-    say("Reloaded." if control.ask(site, control.Reload()) else "The config is valid. relayd is not running.")

@@ -2,37 +2,32 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from io import UnsupportedOperation
 from itertools import chain
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import TYPE_CHECKING
 
 import click
 
+from relay.cli.common import open_output, output_option
 from relay.codec import textsafe
 from relay.errors import DamagedError, RelayError
-from relay.files import replacing
-from relay.product import Buffer, Product
 from relay.words import printable
 
+if TYPE_CHECKING:
+    from relay.gateways.nntp.saved import Collection
+    from relay.product import Buffer, Product
+
 _SOURCE = click.Path(exists=True, dir_okay=False, allow_dash=True)
-_output_option = click.option(
-    "-o",
-    "--output",
-    metavar="OUT",
-    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
-    default="-",
-    help="Write to OUT, not standard output. OUT appears only when whole.",
-)
 
 
 @click.command()
 @click.argument("source", metavar="[FILE]", type=_SOURCE, default="-")
-@_output_option
+@output_option
 def encode(source: str, output: str) -> None:
     """Turn any data into text that survives news and mail.
 
@@ -47,7 +42,7 @@ def encode(source: str, output: str) -> None:
 
 @click.command()
 @click.argument("sources", metavar="[FILE]...", nargs=-1, type=_SOURCE)
-@_output_option
+@output_option
 @click.option(
     "--to",
     "folder",
@@ -68,7 +63,7 @@ def decode(sources: tuple[str, ...], output: str, folder: Path | None) -> None:
     """
     sources = sources or ("-",)
     if not folder:
-        contents = (each.chunks() if isinstance(each, Product) else each for each in _decoded(sources))
+        contents = (each if isinstance(each, Iterator) else each.chunks() for each in _decoded(sources))
         return _write(chain.from_iterable(contents), sources, output)
     if output != "-":
         raise click.UsageError("Give either -o or --to.")
@@ -76,7 +71,7 @@ def decode(sources: tuple[str, ...], output: str, folder: Path | None) -> None:
 
     files = Folder(folder)
     for each in _decoded(sources):
-        if not isinstance(each, Product):
+        if isinstance(each, Iterator):
             raise RelayError(
                 "This text is not from a news article, so its data has no name. Use -o, not --to."
             )
@@ -89,21 +84,29 @@ def _chunks(source: str) -> Iterator[bytes]:
         yield from iter(partial(file.read, textsafe.BLOCK_SIZE), b"")
 
 
-def _decoded(sources: Sequence[str]) -> Iterator[Product | Iterator[bytes]]:
+def _decoded(sources: Sequence[str]) -> "Iterator[Product | Iterator[bytes]]":
     """Each product once it is whole, and the blocks of each encoding that has no label."""
-    from relay.gateways.nntp.saved import Collection
-
-    with SpooledTemporaryFile(textsafe.BLOCK_SIZE) as scratch:
-        collection = Collection(scratch)
+    with ExitStack() as cleanup:
+        articles = None
         for source in sources:
             shown = source if len(sources) > 1 else ""
             with _naming(shown):
                 for label, blocks in textsafe.encodings(_chunks(source)):
                     if not label:
                         yield _named_blocks(blocks, shown)
-                    elif product := collection.add_text(label, blocks):
+                    elif product := (articles := articles or _collection(cleanup)).add_text(label, blocks):
                         yield product
-        collection.check_finished()
+        if articles:
+            articles.check_finished()
+
+
+def _collection(cleanup: ExitStack) -> "Collection":
+    """Importing this takes longer than decoding 10 MB."""
+    from tempfile import SpooledTemporaryFile
+
+    from relay.gateways.nntp.saved import Collection
+
+    return Collection(cleanup.enter_context(SpooledTemporaryFile(textsafe.BLOCK_SIZE)))
 
 
 def _named_blocks(blocks: Iterator[bytes], source: str) -> Iterator[bytes]:
@@ -119,29 +122,18 @@ def _naming(source: str) -> Iterator[None]:
         raise DamagedError(f"{source}: {error}" if source else str(error)) from None
 
 
-def _write(chunks: Iterable[Buffer], sources: Sequence[str], output: str) -> None:
-    with _open_output(output, sources) as sink:
+def _write(chunks: "Iterable[Buffer]", sources: Sequence[str], output: str) -> None:
+    if output == "-" and any(map(_is_standard_output, sources)):
+        raise RelayError("Standard output is the input file. Use -o to convert a file in place.")
+    with open_output(output) as sink:
         for chunk in chunks:
             sink.write(chunk)
             sink.flush()
 
 
-def _open_output(output: str, sources: Sequence[str]) -> AbstractContextManager[IO[bytes]]:
-    if output == "-":
-        stdout = click.open_file("-", "wb")
-        if any(_same_regular_file(source, stdout) for source in sources):
-            raise RelayError("Standard output is the input file. Use -o to convert a file in place.")
-        return nullcontext(stdout)
-    path = Path(output)
-    if path.exists() and not path.is_file():
-        # Renaming over a device or a named pipe would destroy it.
-        return path.open("wb")
-    return replacing(path)
-
-
-def _same_regular_file(source: str, sink: IO[bytes]) -> bool:
+def _is_standard_output(source: str) -> bool:
     try:
-        status = os.stat(click.open_file("-", "rb").fileno() if source == "-" else source)
-        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(sink.fileno()))
+        status = os.stat(sys.stdin.fileno() if source == "-" else source)
+        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(sys.stdout.fileno()))
     except UnsupportedOperation:
         return False

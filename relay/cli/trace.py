@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from relay.cli.common import json_option, site_option
-from relay.cli.display import Toned, paint, print_record, show, span, wrapped
+from relay.cli.common import json_option, print_json, site_option
+from relay.cli.display import Toned, paint, show, span, wrapped
 from relay.errors import RelayError
 from relay.local.directory import Site
 from relay.site.tracing import Delivery, Trace, Tracer
@@ -46,7 +46,7 @@ def trace(product: str, as_json: bool) -> None:
             )
     for number, each in enumerate(traces):
         if as_json:
-            print_record(each)
+            print_json(each)
         else:
             show([*[""] * bool(number), *_lines(each)])
 

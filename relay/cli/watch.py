@@ -10,10 +10,19 @@ from typing import TYPE_CHECKING
 import click
 
 from relay import limits
-from relay.cli.common import DURATION, json_option, network_option, print_json, say, site_option
+from relay.cli.common import (
+    DURATION,
+    json_option,
+    network_option,
+    print_json,
+    say,
+    say_published,
+    site_option,
+    wmo_option,
+)
 from relay.errors import RelayError
 from relay.product import parse_group
-from relay.words import counted, printable
+from relay.words import printable
 
 if TYPE_CHECKING:
     from relay.local.inlet import Receipt
@@ -23,7 +32,7 @@ if TYPE_CHECKING:
 @click.argument("directory", metavar="DIR")
 @click.option("-g", "--group", help="The group to publish to. With --rules, for files that no rule matches.")
 @click.option("--rules", "rules_file", metavar="FILE", help="Lines of a path pattern and its group.")
-@click.option("--wmo", is_flag=True, help="Take each name, and a group below GROUP, from the WMO heading.")
+@wmo_option
 @click.option("--settle", type=DURATION, help="Also wait until a file has been unchanged for this long.")
 @click.option("--poll", type=DURATION, help="Scan this often, instead of relying on events.")
 @click.option("--once", is_flag=True, help="Publish what is new and complete, then stop.")
@@ -74,8 +83,7 @@ def watch(
         watcher.run_once()
         for path in watcher.judge.waiting.notes:
             say(f"Left {path} for the next run: it is still being written.")
-        repeats = f", and skipped {counted(output.duplicates, 'duplicate')}" if output.duplicates else ""
-        say(f"Published {counted(output.published, 'product')}{repeats}.")
+        say_published(output.published, output.duplicates)
         sys.exit(bool(watcher.judge.failures.notes))
 
 

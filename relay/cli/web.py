@@ -3,12 +3,12 @@
 import time
 
 import click
+import msgspec
 
 from relay import limits
-from relay.cli.common import DURATION, json_option, print_json, say, site_option
+from relay.cli.common import expires_option, json_option, print_json, rights_in, say, site_option
 from relay.errors import RelayError
 from relay.local.directory import Site
-from relay.subscriptions.parsing import load_subscription
 from relay.trust.passes import NEVER
 from relay.web import tokens
 from relay.words import counted, format_time, printable
@@ -28,7 +28,7 @@ def web() -> None:
 @click.argument("name")
 @click.option("--read", metavar="PATTERNS", help="The groups that it may list and download. Default: none.")
 @click.option("--status", is_flag=True, help="It may see the site's figures, peers, map and metrics.")
-@click.option("--expires", type=DURATION, default="1y", show_default=True, help="How long it lasts.")
+@expires_option
 @site_option
 def token(name: str, read: str | None, status: bool, expires: float) -> None:
     """Print a secret that gives read-only access over HTTP.
@@ -42,11 +42,8 @@ def token(name: str, read: str | None, status: bool, expires: float) -> None:
         raise RelayError(f"Name the token for who gets it, in at most {limits.SITE_NAME_LENGTH} characters.")
     if not (read or status):
         raise RelayError("That token would open nothing. Add --read PATTERNS, --status or both.")
-    subscription = load_subscription(read) if read else None
-    if subscription and subscription.groups != subscription.unfiltered_groups:
-        raise RelayError("A token opens whole groups. Remove the filters from --read.")
     until = min(time.time() + expires, NEVER)
-    granted = tokens.Token(name, subscription.groups.text if subscription else "", until, status)
+    granted = tokens.Token(name, rights_in(read).text, until, status)
     click.echo(tokens.issue(Site.existing(), granted))
     say(f"It lasts until {format_time(until)}, and cannot be shown again.")
 
@@ -63,7 +60,7 @@ def list_tokens(as_json: bool) -> None:
     """
     for each in tokens.load(Site.existing()).values():
         if as_json:
-            print_json({field: getattr(each, field) for field in each.__struct_fields__})
+            print_json(msgspec.structs.asdict(each))
         else:
             rights = " and ".join(
                 [f"reads {each.read}"] * bool(each.read) + ["sees the status"] * each.status

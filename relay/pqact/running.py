@@ -1,6 +1,5 @@
 """The loop that takes products from a supply to the engine."""
 
-import gc
 import select
 import time
 from collections.abc import Callable, Iterable
@@ -18,7 +17,6 @@ from relay.product import Product
 
 _MAINTENANCE_INTERVAL = 0.25
 _EXIT_LOOK = 0.02
-_ALLOCATIONS_PER_COLLECTION = 100_000  # More than a batch holds, which would be searched again and again.
 
 Admit: TypeAlias = Callable[[Iterable[Product]], None]
 
@@ -49,7 +47,6 @@ def run(
     The supply must call `engine.sync` before it saves its place. `admit` sees each bundle first.
     The supply is closed at the end.
     """
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         _work(engine, supply, owner, setup, follow, admit)
         _finish(engine, owner)

@@ -203,7 +203,8 @@ class Log:
 
     def named(self, query: Query) -> Product | None:
         """The newest product of a name by a time. Only the writer has the ring's index, so this scans it."""
-        in_queue = (self.search(query, [record.position]) for record in self.records(0, self.ring.head))
+        likely = (record for record in self.records(0, self.ring.head) if query.name in record.meta)
+        in_queue = (self.search(query, [record.position]) for record in likely)
         best = max(filter(None, in_queue), key=lambda found: found.rank, default=None)
         both = best, self.search(query, self.archive.positions_for(query))
         return self._product(max(filter(None, both), key=lambda found: found.rank, default=None))

@@ -15,8 +15,8 @@ from relay.archive.archive import Archive
 from relay.errors import RelayError
 from relay.insight.snapshot import LEVELS, Gap, Group, LastRefusal, Member, Network, Point, Snapshot
 from relay.insight.statistics import Tracked
+from relay.insight.stored import bare_snapshot, network_of
 from relay.insight.verdict import judge
-from relay.insight.views import bare_snapshot, network_of
 from relay.local.directory import Site
 from relay.peer.node import Node
 from relay.peer.presence import TROUBLES, Health

@@ -39,7 +39,9 @@ def test_every_command_and_option_is_in_the_manual():
 def test_help_and_version():
     assert b"Example" in relay("-h").stdout
     assert b"Example" in relay("peer", "add", "--help").stdout
-    assert "Commands" in relay(ok=False).said
+    assert (
+        "Running a site" in (listing := relay(ok=False).said) and "..." not in listing.partition("Options")[2]
+    )
     assert re.search(rb"\d+\.\d+", relay("--version").stdout)
 
 

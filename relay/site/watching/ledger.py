@@ -26,9 +26,10 @@ class Version(NamedTuple):
 
 class Ledger:
     def __init__(self, database: Database) -> None:
-        self._database = database
         self._connection = database.conn
         self._changes: dict[str, Version | None] = {}
+        # Outside a transaction, each look-up would take and drop a lock. Nobody else writes here.
+        self._connection.execute("begin")
 
     def get(self, path: str) -> Version | None:
         if path in self._changes:
@@ -47,13 +48,13 @@ class Ledger:
         if not self._changes:
             return
         rows = [(os.fsencode(path), version) for path, version in self._changes.items()]
-        with self._database.atomic():
-            self._connection.executemany(
-                "insert or replace into files values (?, ?, ?)", [(path, *row) for path, row in rows if row]
-            )
-            self._connection.executemany(
+        with self._connection as connection:
+            kept = [(path, *row) for path, row in rows if row]
+            connection.executemany("insert or replace into files values (?, ?, ?)", kept)
+            connection.executemany(
                 "delete from files where path = ?", [(path,) for path, row in rows if not row]
             )
+        connection.execute("begin")
         self._changes.clear()
 
     def count(self) -> int:
