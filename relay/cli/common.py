@@ -83,11 +83,12 @@ def print_json(value: Any) -> None:
     import msgspec
 
     try:
-        line = msgspec.json.encode(value).decode("ascii").replace("\x7f", "\\u007f")
+        spaced = msgspec.json.format(msgspec.json.encode(value), indent=0)
+        line = spaced.decode("ascii").replace("\x7f", "\\u007f")
     except UnicodeError:
         import json
 
-        line = json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
+        line = json.dumps(msgspec.to_builtins(value))
     sys.stdout.write(line + "\n")
 
 

@@ -1,13 +1,12 @@
 """From a snapshot to its problems, each with a cause and a fix."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from shlex import quote
 from statistics import median
-from typing import Any
 
 from relay import limits
 from relay.errors import Reason
+from relay.insight.actions import action_problems
 from relay.insight.snapshot import LEVELS, Disk, Level, Network, Problem, Snapshot, Verdict
 from relay.words import counted, format_duration, format_size, format_time, listed, sentence
 
@@ -205,7 +204,7 @@ def _workers(snapshot: Snapshot) -> Iterator[Problem]:
         for problem in worker.get("problems", ()):
             yield Problem("warning", "worker", problem["cause"], problem["fix"])
         if "rules" in worker:
-            yield from _actions(worker)
+            yield from action_problems(worker)
 
 
 def _pool(snapshot: Snapshot) -> Iterator[Problem]:
@@ -234,35 +233,3 @@ def _pool(snapshot: Snapshot) -> Iterator[Problem]:
             )
             fix = "See `relay pqact status` at the leader. Give every member the same `want` and rules."
             yield Problem("warning", "pool", cause, fix)
-
-
-def _actions(status: dict[str, Any]) -> Iterator[Problem]:
-    for error in status["errors"]:
-        yield Problem("warning", "action", error, "Correct it, and run `relay check` and `relay reload`.")
-    for rule in status["rules"]:
-        if (rule["problem"] or rule["waiting"]) and status.get("leading", True):
-            yield from _rule(rule)
-    if status["failed"]:
-        cause = f"{counted(status['failed'], 'action')} failed every try."
-        yield Problem("warning", "action", cause, "See `relay pqact failures`, and then `relay pqact retry`.")
-    if status["lag"] > limits.ALARM_ACTION_LAG:
-        cause = f"The rules are {format_duration(status['lag'])} behind the queue."
-        yield Problem("warning", "action", cause, "Unless they are catching up, give them a faster disk.")
-
-
-def _rule(rule: dict[str, Any]) -> Iterator[Problem]:
-    where = f"{rule['action']} at {Path(rule['file']).name}:{rule['line']}"
-    waiting, is_pipe = f"{counted(rule['waiting'], 'product')} waiting", "PIPE" in rule["action"]
-    if rule["problem"]:
-        cause = sentence(f"The {where} fails: {rule['problem']}")
-        yield Problem("warning", "action", cause, "Put that right. `relay pqact retry` repeats what failed.")
-    elif rule.get("stalled", 0) > (limits.ALARM_DECODER if is_pipe else limits.ALARM_COMMAND):
-        cause = (
-            f"The {'decoder' if is_pipe else 'command'} of the {where} seems stuck: it has finished nothing "
-            f"for {format_duration(round(rule['stalled']))}, with {waiting}."
-        )
-        fix = "Find what it waits for, or end its process: it is started again, and its products are kept."
-        yield Problem("warning", "action", cause, fix)
-    elif rule["lag"] > limits.ALARM_ACTION_LAG:
-        cause = f"The {where} is {format_duration(rule['lag'])} behind, with {waiting}."
-        yield Problem("warning", "action", cause, "Make its program faster, or narrow the rule's pattern.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlite_utils import Database, Migrations
+from sqlite_utils import Database
 from xxhash import xxh32_intdigest
 
 from relay import files, limits
@@ -21,6 +21,7 @@ from relay.pqact.caller import dump_header, load_header
 from relay.pqact.claims import Claims
 from relay.pqact.jobs import Job, Step
 from relay.pqact.rules import Action
+from relay.pqact.schema import migrations
 from relay.product import decode_name, encode_name
 from relay.queue.database import migrate
 from relay.reports import Report
@@ -30,7 +31,6 @@ BACKLOG_FILE = "actions.db"
 STATUS_NOTE = "status"
 
 _OVERHEAD = 500
-_migrations = Migrations("actions")
 
 
 class State(StrEnum):
@@ -49,38 +49,6 @@ WAITING_JOBS = f"state in {tuple(map(str, _WAITING))}"
 PRODUCT_OF_JOB = "json_extract(job, '$[2][0]')"
 
 
-@_migrations()
-def _create(database: Database) -> None:
-    for statement in (
-        """create table jobs (id integer primary key autoincrement, state text, rule text, destination blob,
-        received real, size integer, job text, failed real, error text)""",
-        "create index by_rule on jobs (state, rule)",
-        "create index by_destination on jobs (destination, state)",
-        "create table pieces (job integer references jobs on delete cascade, data blob)",
-        "create index by_job on pieces (job)",
-        "create table notes (name text primary key, value text)",
-    ):
-        database.execute(statement)
-
-
-@_migrations()
-def _add_claims(database: Database) -> None:
-    database.execute("create table claims (destination blob, job integer, primary key (destination, job))")
-    database.execute("create index by_claimant on claims (job)")
-
-
-@_migrations()
-def _add_ledger(database: Database) -> None:
-    database.execute("create table finished (tag blob primary key, bounds text)")
-    database.execute("create table open (tag blob, number integer, product text, primary key (tag, number))")
-
-
-@_migrations()
-def _add_checksums(database: Database) -> None:
-    for table in ("jobs", "pieces"):
-        database.execute(f"alter table {table} add column checksum integer")
-
-
 class Backlog:
     """Changes last once `commit` is called. One thread at a time may use it."""
 
@@ -91,7 +59,7 @@ class Backlog:
             if not self._one("pragma page_count"):
                 self._run("pragma auto_vacuum = full")
             database = Database(self.database, execute_plugins=False)
-            migrate(database, _migrations, self._path, synchronous="normal")
+            migrate(database, migrations, self._path, synchronous="normal")
             self._run("pragma foreign_keys = on")
             self._run(f"pragma journal_size_limit = {limits.ACTION_MEMORY}")
         except sqlite3.DatabaseError as error:
@@ -155,10 +123,9 @@ class Backlog:
         self._sizes[job.step.rule] += sign * _size(job)
 
     def _pieces(self, row: int) -> Iterator[bytes]:
+        query = "select cast(data as blob), checksum from pieces where rowid = ?"
         for (piece,) in self._run("select rowid from pieces where job = ? order by rowid", row).fetchall():
-            data, checksum = self._run(
-                "select cast(data as blob), checksum from pieces where rowid = ?", piece
-            ).fetchone()
+            data, checksum = self._run(query, piece).fetchone()
             if checksum != xxh32_intdigest(data):
                 raise DamagedError(f"The product is damaged in {self._path}. Try `relay pqact replay`.")
             yield data
@@ -216,10 +183,7 @@ class Backlog:
     def oldest(self, rule: str) -> float | None:
         """When the rule's longest waiting product was received."""
         query = "select received from jobs where state = ? and rule = ? order by id limit 1"
-        return min(
-            filter(None, (self._one(query, each, rule) for each in _WAITING)),
-            default=None,
-        )
+        return min(filter(None, (self._one(query, each, rule) for each in _WAITING)), default=None)
 
     def failure_counts(self) -> dict[str, int]:
         return dict(self._run("select rule, count(*) from jobs where state = ? group by rule", State.FAILED))

@@ -17,9 +17,6 @@ class Problem:
     message: str
     is_error: bool = False
 
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {'error' if self.is_error else 'warning'}: {self.message}"
-
 
 def raise_errors(problems: list[Problem]) -> None:
     if errors := [problem for problem in problems if problem.is_error]:

@@ -63,6 +63,7 @@ class Scores(defaultdict[str, Score]):
             }
             for step in steps
         ]
+        shown = rows if len(rows) <= limits.STATUS_RULES else [row for row in rows if row["count"]]
         return {
             "products": self.products,
             "lag": round(behind, 3),
@@ -73,7 +74,5 @@ class Scores(defaultdict[str, Score]):
                 {"group": group, "name": printable(name)} for group, name in self.last_unmatched
             ],
             "rule_count": len(rows),
-            "rules": (rows if len(rows) <= limits.STATUS_RULES else [row for row in rows if row["count"]])[
-                : limits.STATUS_RULES
-            ],
+            "rules": shown[: limits.STATUS_RULES],
         }

@@ -25,7 +25,6 @@ EXAMPLES = {
     "file": '"pqact.conf"',
     "feedtypes": '"NGRID|CONDUIT"',
     "pattern": '"^SDUS"',
-    "leader_only": "true",
     "leader_files": '["/home/ldm/etc/pqact.mail"]',
 }
 
@@ -79,7 +78,6 @@ class _Item(Fields):
     feedtypes: str = "ANY"
     pattern: str | None = None
     directory: str | None = None
-    leader_only: bool = False
 
 
 class _Fields(Fields):
@@ -97,7 +95,7 @@ def parse(table: Table, directory: Path) -> Setup:
             path_from(directory, item.directory or fields.directory),
             parsed("feedtypes", parse_feedtype, item.feedtypes),
             None if item.pattern in (None, ".*") else parsed("pattern", _pattern, item.pattern),
-            item.leader_only or path_from(directory, item.file).resolve() in marked,
+            path_from(directory, item.file).resolve() in marked,
         )
 
     if stray := next((key for key in ("file", "feedtypes", "pattern") if key in table), None):
@@ -105,10 +103,8 @@ def parse(table: Table, directory: Path) -> Setup:
     fields = read_table(table, _Fields, EXAMPLES)
     if not (fields.pqact or fields.scour):
         raise Mistake("actions", 'There are no rules to run. Add pqact = ["pqact.conf"].')
+    marked = {path_from(directory, each).resolve() for each in _as_list(fields.leader_files)}
     items = fields.pqact if isinstance(fields.pqact, list) else [fields.pqact]
-    scour = fields.scour if isinstance(fields.scour, list) else [fields.scour]
-    named = fields.leader_files if isinstance(fields.leader_files, list) else [fields.leader_files]
-    marked = {path_from(directory, each).resolve() for each in named}
     listings = tuple(listing(_Item(item) if isinstance(item, str) else item) for item in items)
     if unknown := marked - {each.file.resolve() for each in listings}:
         fix = "Give the path of a file that `pqact` or an EXEC line names"
@@ -116,9 +112,13 @@ def parse(table: Table, directory: Path) -> Setup:
     return Setup(
         listings,
         path_from(directory, fields.directory),
-        tuple(path_from(directory, each) for each in scour),
+        tuple(path_from(directory, each) for each in _as_list(fields.scour)),
         dict(parsed("environment", _variable, each) for each in fields.environment),
     )
+
+
+def _as_list(value: str | list[str]) -> list[str]:
+    return value if isinstance(value, list) else [value]
 
 
 def _pattern(text: str) -> "Regex":

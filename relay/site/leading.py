@@ -1,4 +1,4 @@
-"""The worker that runs a pool's `leader_only` rules while this member leads, and stands by otherwise.
+"""The worker that runs the rules in a pool's `leader_files` while this member leads, and stands by otherwise.
 
 Its durable cursor trails at the first product that no member has finished, so the spool keeps all from there.
 A leader reads on from that place with a second cursor, and leaves out what is finished.

@@ -81,7 +81,7 @@ class Pooling:
         if node.dialler.mate_addresses and node.pool.is_leading and not (undo or has_heir):
             raise RelayError(
                 "No other member in service has the leader's rules ready, so none can take them over. "
-                "Give one the same leader_only files, and see `relay status` there."
+                "Give one the same leader_files, and see `relay status` there."
             )
         log.info("back in service" if undo else "draining")
         for each in self._nodes.values():

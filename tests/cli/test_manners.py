@@ -1,5 +1,6 @@
 """Errors are sentences, help has examples, and interruptions are quiet."""
 
+import json
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ import click
 import pytest
 
 from relay import Publisher, cli
+from relay.cli.common import print_json
 from relay.demo.sandbox import RELAY
 from tests.cli.harness import Running, insert, relay, rows
 
@@ -129,6 +131,12 @@ def test_output_that_is_closed_or_ascii(hub, group):
     insert(hub, group, "café", b"")
     relay("ls", group, site=hub, preexec_fn=lambda: os.close(1))
     assert b"caf\\xe9" in relay("ls", group, site=hub, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+@pytest.mark.parametrize("name", ["plain", "\x7f\x1b\n", "\x9b\u2028é", "\udcff"])
+def test_json_is_one_line_of_printable_ascii(capsys, name):
+    print_json(value := {"name": name, "time": 1.5, "path": ["a"]})
+    assert capsys.readouterr().out == json.dumps(value) + "\n"
 
 
 def test_a_full_disk_is_a_sentence(hub, group):

@@ -248,7 +248,7 @@ def test_a_partitioned_pool_of_three_skips_nothing_and_then_has_one_leader(net, 
         site.join(source.invite(site.name))
         (site.directory / "once.conf").write_text("ANY\t^p\tFILE\t-close\tdone\n")
         site.configure(pool={"members": [each.address for each in pool], "rank": rank})
-        site.configure(actions={"pqact": [{"file": "once.conf", "leader_only": True}]})
+        site.configure(actions={"pqact": "once.conf", "leader_files": "once.conf"})
     net.sandbox.start()
 
     def leaders():

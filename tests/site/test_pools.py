@@ -33,7 +33,7 @@ def make_pool(sandbox, rules=None, **settings):
         site.configure(pool={"members": [a.address, b.address], "rank": rank})
         if rules:
             (site.directory / "once.conf").write_text(rules)
-            site.configure(actions={"pqact": [{"file": "once.conf", "leader_only": True}]})
+            site.configure(actions={"pqact": "once.conf", "leader_files": "once.conf"})
     a.join(b.invite("a", publish="*"))
     return a, b
 

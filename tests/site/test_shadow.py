@@ -25,7 +25,7 @@ def test_a_shadow_takes_a_feed_and_sends_nothing_back(hub, sandbox, group):
     assert (shadow.status()["shadow"], shadow.status()["listen"]) == (True, None)
 
     (shadow.directory / "ldmd.conf").write_text("")
-    marked = {"pqact": [{"file": "rules.conf", "leader_only": True}]}
+    marked = {"pqact": "rules.conf", "leader_files": "rules.conf"}
     jobs = jobs_of(load_config(shadow.site, {"ldm": {}, "actions": marked}), load_credentials(shadow.site))
     assert {job.name for job in jobs} == {"actions", "ldm"}
     assert [job.orders.exportable for job in jobs if job.name == "ldm"] == [[]]
