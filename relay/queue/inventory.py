@@ -13,13 +13,15 @@ _DIRECTORY = "inventory"
 
 
 def enter(site_directory: Path, files: str) -> None:
-    """Note the files that match a glob. On a full disk, that waits until they are next opened."""
+    """Note the files that match a glob. On a full disk, that waits until they are next opened.
+
+    Their writers have synced them. Opening one here would drop the locks that SQLite holds on it.
+    """
     for path in site_directory.glob(files):
         entry = _entry_for(site_directory, path)
         if not (path.name.startswith("damaged-") or entry.exists()):
             with suppress(OSError):
-                for each in (path, path.parent):  # Or a power cut could leave only the entry.
-                    sync(each)
+                sync(path.parent)  # Or a power cut could leave only the entry.
                 make_directory(entry.parent, 0o700)
                 entry.touch()
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -8,6 +10,7 @@ from relay.pqact.backlog import Backlog
 from relay.pqact.engine import Engine
 from relay.pqact.journal import Journal
 from relay.pqact.setup import Setup
+from relay.queue import inventory
 from tests.pqact.acting import (
     GATE,
     acted,
@@ -228,6 +231,14 @@ def test_the_status_is_printable_whatever_the_rules_are_called(tmp_path):
         "[2J" in text and text.isprintable() for text in (status["rules"][0]["file"], *status["errors"])
     )
     assert status["errors"]
+
+
+def test_a_process_that_looks_at_a_new_backlog_does_not_take_its_log_away(tmp_path):
+    look = "import sqlite3; (db := sqlite3.connect('actions.db')).execute('select * from jobs'); db.close()"
+    with running(tmp_path, "ANY\t.\tNOOP"):
+        inventory.enter(tmp_path, "state/actions.db")
+        subprocess.run([sys.executable, "-IS", "-c", look], cwd=tmp_path / "state", check=True)
+        assert (tmp_path / "state/actions.db-wal").exists()
 
 
 def test_a_backlog_from_a_newer_relay_is_left_alone(tmp_path):
