@@ -41,8 +41,8 @@ def rows(n: Scale) -> Iterator[Row]:
     )
     yield from _served(
         "crowd",
-        "2 KB at 50/s among 1,250 readers with different subscriptions",
-        {RELAY: lambda at: readers.crowd(at, n(1250), 2000, n(1000, 100), 50)},
+        "2 KB at 10/s among 1,250 readers with different subscriptions",
+        {RELAY: lambda at: readers.crowd(at, n(1250), 2000, n(200, 100), 10)},
     )
     yield duration(
         "failover-idd",

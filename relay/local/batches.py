@@ -14,7 +14,7 @@ from relay.codec.records import Record, convert
 from relay.errors import Refusal, RelayError
 from relay.local import control
 from relay.local.content import check_size
-from relay.product import Attributes, Buffer, chunk_hash, content_digest, keyed_id, large_digest
+from relay.product import Attributes, Buffer, chunk_hash, chunks_of, content_digest, keyed_id, large_digest
 
 Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
 """A product's creation time, key and attributes."""
@@ -117,11 +117,10 @@ class Batch:
 
 
 def _chunks(file: BinaryIO, size: int) -> Iterator[Buffer]:
-    starts = range(0, size, limits.CHUNK_BYTES)
     if isinstance(file, io.BytesIO):
-        whole = memoryview(file.getvalue())  # This copies nothing.
-        return (whole[start : start + limits.CHUNK_BYTES] for start in starts)
+        return chunks_of(file.getvalue())  # This copies nothing.
     file.seek(0)
+    starts = range(0, size, limits.CHUNK_BYTES)
     return (file.read(min(limits.CHUNK_BYTES, size - start)) for start in starts)
 
 

@@ -55,6 +55,7 @@ class Feed:
         self._announce_at = self._marked_at = self._clock.now
         self._announce_alarm = Alarm(self._clock, lambda: link.wake())
         self._marked: Mark | None = None
+        self._was_offered = False
 
     def open(self, backlog: dict[StreamKey, Ranges], *, latest: bool) -> None:
         """Answer a subscription with what there is to catch up on."""
@@ -75,6 +76,7 @@ class Feed:
     def offer(self, entry: Entry, terms: Terms) -> None:
         """Pass on a new entry."""
         key, start, end = entry.key, entry.bundle.start, entry.bundle.end
+        self._was_offered = True
         if terms.every:
             self._unhurried.setdefault(key, Ranges()).add(start, end)
             self._unhurried_alarm.set(terms.every / 10)
@@ -201,7 +203,9 @@ class Feed:
 
     def send_mark(self) -> None:
         mark = self.store.mark
-        stale = mark != self._marked or self._clock.now > self._marked_at + _IDLE_MARK_INTERVAL
+        # Each mark costs a reader a write to its disk, which what it does not take is not worth.
+        has_moved = mark != self._marked if self.link.is_site else self._was_offered
+        stale = has_moved or self._clock.now > self._marked_at + _IDLE_MARK_INTERVAL
         if self.thinning.waiting and self.link.data_sent < self.link.credit:
             self.link.send(messages.Part(0))  # An empty part says that the promised data is being prepared.
         if stale and self.link.subscription:
@@ -238,4 +242,4 @@ class Feed:
                 Have(offers[last:], mark and self.marks.hide(mark), opening), 1 + len(offers) - last
             )
         if mark:
-            self._marked, self._marked_at = mark, self._clock.now
+            self._marked, self._marked_at, self._was_offered = mark, self._clock.now, False

@@ -24,6 +24,7 @@ from relay.subscriptions.parsing import parse_subscription
 from relay.words import printable
 
 _ORDINARY = {Reason.LEAVING, Reason.REDUNDANT}
+_BEAT_GRID = 0.05  # With a crowd of links, many heartbeats then share one waking.
 
 
 class Node:
@@ -219,7 +220,8 @@ class Node:
         )
 
     def _next_heartbeat(self, link: Link) -> None:
-        self.context.clock.at(self.context.clock.now + limits.HEARTBEAT, partial(self._heartbeat, link))
+        moment = round((self.context.clock.now + limits.HEARTBEAT) / _BEAT_GRID) * _BEAT_GRID
+        self.context.clock.at(moment, partial(self._heartbeat, link))
 
     def _heartbeat(self, link: Link) -> None:
         now = self.context.clock.now
@@ -232,7 +234,8 @@ class Node:
         elif link.is_backed_up:
             self.close(link, Refusal(Reason.OVER_LIMIT, "it does not read what it is sent"))
         elif link.is_open and self.standing.check(link):
-            link.send(messages.Ping(now))
+            if self.sender or self.receiver.sources[link].is_busy:  # An idle reader only answers.
+                link.send(messages.Ping(now))
             if link.is_site and link.is_quiet:
                 self.dialler.replan_soon()
             if self.sender and self._serves:

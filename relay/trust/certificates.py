@@ -19,6 +19,7 @@ def dialler_context() -> SSL.Context:
     context = SSL.Context(SSL.TLS_METHOD)
     context.set_min_proto_version(SSL.TLS1_3_VERSION)
     context.set_tls13_ciphersuites(b"TLS_AES_128_GCM_SHA256")
+    context.set_mode(SSL.MODE_RELEASE_BUFFERS)  # Or each idle link keeps 34 KB.
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     return context
 
