@@ -30,7 +30,7 @@ def check(ldm_conf: str | None, as_json: bool) -> None:
       relay check
       relay check --ldm-conf /home/ldm/etc/ldmd.conf
     """
-    from relay.site.checking import Checker
+    from relay.site.inquiry.checking import Checker
 
     checker = Checker()
     if ldm_conf:

@@ -28,8 +28,8 @@ def doctor(peer: str | None, invitation: str | None, as_json: bool) -> None:
       relay doctor relay.example.edu:7388
     """
     from relay.local.directory import Site
-    from relay.site.doctor import examine, examine_invitation, worst
-    from relay.site.examining import Finding
+    from relay.site.inquiry.doctor import examine, examine_invitation, worst
+    from relay.site.inquiry.examining import Finding
     from relay.trust.invitations import load_invitation
 
     findings: list[Finding] = []

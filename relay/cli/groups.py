@@ -15,7 +15,7 @@ from relay.words import counted, format_size, listed
 
 if TYPE_CHECKING:
     from relay.insight.snapshot import Group
-    from relay.site.catalogue import Catalogue
+    from relay.site.inquiry.catalogue import Catalogue
     from relay.subscriptions.subscription import Subscription
 
 _SCREENFUL = 50
@@ -76,8 +76,8 @@ def _forget(patterns: str | None) -> None:
 
 def _catalogue(invitation: str | None, local: bool) -> "Catalogue":
     from relay.local.directory import Site
-    from relay.site.catalogue import catalogue_of, gather
-    from relay.site.visiting import Caller
+    from relay.site.inquiry.catalogue import catalogue_of, gather
+    from relay.site.inquiry.visiting import Caller
     from relay.trust.invitations import load_invitation
 
     if not invitation:

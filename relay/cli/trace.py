@@ -12,7 +12,7 @@ from relay.cli.common import json_option, print_json, site_option
 from relay.cli.display import Toned, paint, show, span, wrapped
 from relay.errors import RelayError
 from relay.local.directory import Site
-from relay.site.tracing import Delivery, Trace, Tracer
+from relay.site.inquiry.tracing import Delivery, Trace, Tracer
 from relay.words import format_size, format_time, listed
 
 _MARGIN = 12

@@ -19,7 +19,7 @@ from relay.peer.messages import Listed
 from relay.peer.presence import Member
 from relay.site.config import load_config
 from relay.site.credentials import load_credentials
-from relay.site.visiting import Caller, Failure, Visit, callers_of
+from relay.site.inquiry.visiting import Caller, Failure, Visit, callers_of
 from relay.subscriptions.patterns import Reach, covers, example
 from relay.words import is_loopback
 

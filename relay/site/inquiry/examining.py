@@ -12,7 +12,7 @@ from relay import limits
 from relay.errors import Reason
 from relay.insight.snapshot import Level
 from relay.insight.verdict import SET_THE_CLOCK, clock_cause
-from relay.site.visiting import Caller, Failure, Visit
+from relay.site.inquiry.visiting import Caller, Failure, Visit
 from relay.subscriptions.patterns import Reach, example
 from relay.words import (
     format_duration,

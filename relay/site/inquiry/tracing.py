@@ -23,7 +23,7 @@ from relay.site.config import Config, load_config
 from relay.words import format_duration, format_size
 
 if TYPE_CHECKING:
-    from relay.site.acting import Deed
+    from relay.site.inquiry.deeds import Deed
 
 _FRUITLESS_BLOCKS = 100
 
@@ -183,7 +183,7 @@ class Tracer:
         trace.held_in = "queue" if position >= log.ring.tail else "spool" if is_spooled else "archive"
         trace.words = f"It is in the {trace.held_in}."
         if (setup := self._config.setups.get("actions")) and index in entry.shown:
-            from relay.site.acting import deeds
+            from relay.site.inquiry.deeds import deeds
 
             trace.actions = deeds(self._site, setup, next(log.products(record, entry, [index])), position)
 

@@ -12,11 +12,11 @@ from relay.insight.snapshot import LEVELS, Disk, Level, Peer, Problem, Snapshot
 from relay.insight.verdict import disk_problems, gateway_fix
 from relay.insight.views import ask_view, read_members
 from relay.local.directory import Site
-from relay.site.catalogue import Catalogue, catalogue_of
 from relay.site.config import Config, load_config, normal_address
 from relay.site.credentials import load_credentials
-from relay.site.examining import Finding, clock_finding, examine_address
-from relay.site.visiting import Caller, callers_of
+from relay.site.inquiry.catalogue import Catalogue, catalogue_of
+from relay.site.inquiry.examining import Finding, clock_finding, examine_address
+from relay.site.inquiry.visiting import Caller, callers_of
 from relay.subscriptions.patterns import Patterns
 from relay.trust.invitations import Invitation
 from relay.words import (
