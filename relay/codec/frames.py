@@ -26,10 +26,6 @@ class FrameReader:
         self._used = 0
         self.space = self._staging
 
-    @property
-    def is_in_frame(self) -> bool:
-        return self._used > 0
-
     def filled(self, count: int) -> list[tuple[memoryview, memoryview]]:
         """The heads and bodies of the frames that are now whole."""
         self._used += count

@@ -10,7 +10,7 @@ from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
-from relay.peer.presence import Directory
+from relay.peer.directory import Directory
 from relay.words import is_loopback, parse_address
 
 _FIRST_REDIAL = 0.05

@@ -10,8 +10,9 @@ from relay.peer.addresses import AddressBook, Target
 from relay.peer.choosing import Choice, needs_of
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
+from relay.peer.directory import Directory
 from relay.peer.link import Link
-from relay.peer.presence import Directory, Member, Seniority, seniority_of
+from relay.peer.presence import Member, Seniority, seniority_of
 from relay.subscriptions.patterns import covers
 from relay.trust.passes import Pass
 

@@ -1,6 +1,5 @@
 """One stream while anything of it is outstanding: committing in order, and giving up on holes."""
 
-from bisect import bisect_left
 from collections.abc import Collection
 from typing import Protocol
 
@@ -8,7 +7,6 @@ from relay import limits
 from relay.codec.bundle import Bundle
 from relay.errors import Reason, Refusal
 from relay.peer.asking import Asking
-from relay.peer.assembly import Assembler, Assembly
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.gaps import Gaps
@@ -16,6 +14,7 @@ from relay.peer.pace import Pace
 from relay.peer.parcel import Parcel
 from relay.peer.routing import Routing
 from relay.peer.source import Source
+from relay.peer.waiting import Keeper, Waiting
 from relay.queue.entries import StreamKey
 from relay.queue.streams import Stream
 from relay.ranges import ENDLESS, Ranges
@@ -25,20 +24,16 @@ _RECHECK = 0.05
 _UNBORN = Stream((b"", ""))  # Stands in for a stream of which nothing has been committed.
 
 
-class Host(Protocol):
+class Host(Keeper, Protocol):
     context: Context
     routing: Routing
-    assembler: Assembler
     pace: Pace
-    waiting_bytes: int
     relinked_at: float
 
     @property
     def suppliers(self) -> Collection[Source]: ...
 
     def commit(self, parcel: Parcel) -> None: ...
-
-    def assemble(self, parcel: Parcel) -> Assembly: ...
 
     def is_receiving(self, group: str, besides: StreamKey) -> bool: ...
 
@@ -50,14 +45,11 @@ class Inflow:
         self.key = key
         self.expected = Ranges()
         """The numbers that are known to exist and are neither committed nor given up."""
-        self.in_hand = Ranges()
-        """Those of them that waiting parcels account for."""
         self.asking = Asking(host.context, host.routing, key, terms)
+        self.waiting = Waiting(host, self.asking, self.review)
         self._host = host
         self._context = host.context
         self._terms = terms
-        self._waiting: list[Parcel] = []
-        self._weight = 0
         self._paused = False
         self._gaps = Gaps(host.context, key)
         self._orphaned_at: float | None = None
@@ -66,11 +58,11 @@ class Inflow:
 
     @property
     def is_done(self) -> bool:
-        return not (self.expected.bounds or self._waiting)
+        return not (self.expected.bounds or self.waiting.parcels)
 
     @property
     def is_arriving(self) -> bool:
-        return bool(self.asking.asked) or any(parcel.assembly for parcel in self._waiting)
+        return bool(self.asking.asked) or any(parcel.assembly for parcel in self.waiting.parcels)
 
     def unsettled_span(self, source: Source) -> tuple[int, int] | None:
         """All that a link has spoken of, if any of that is outstanding."""
@@ -81,19 +73,6 @@ class Inflow:
     def _stream(self) -> Stream:
         return self._context.sink.streams.get(self.key) or _UNBORN
 
-    def holds(self, bundle: Bundle) -> bool:
-        """Whether a waiting parcel has all the bodies of this copy."""
-        return bool((twin := self._twin_of(bundle)) and twin.bundle.absent <= bundle.absent)
-
-    def _place_of(self, bundle: Bundle) -> int:
-        return bisect_left(self._waiting, bundle.end, key=lambda each: each.bundle.end)
-
-    def _twin_of(self, bundle: Bundle) -> Parcel | None:
-        place = self._place_of(bundle)
-        return next(
-            (each for each in self._waiting[place : place + 1] if each.bundle.seal == bundle.seal), None
-        )
-
     def offer(self, source: Source, numbers: Ranges, *, coming: bool = False) -> None:
         if numbers := numbers - self._stream.seen:
             if source.offered_ranges > limits.OPEN_RANGES:
@@ -102,7 +81,7 @@ class Inflow:
             self._gaps.note(source, min(numbers.start, self._stream.next or numbers.start), numbers.end)
             self.asking.note_offer(source, numbers)
             if coming:
-                self.asking.note_coming(source, numbers - self.in_hand)
+                self.asking.note_coming(source, numbers - self.waiting.numbers)
             self._look_before(numbers.start, source)
 
     def _look_before(self, number: int, *first: Source) -> None:
@@ -119,7 +98,7 @@ class Inflow:
 
     def awaits(self, bundle: Bundle) -> bool:
         """Whether a bundle is the next in order, with none waiting."""
-        return not self._waiting and not self.expected.overlaps(self._stream.next, bundle.start)
+        return not self.waiting.parcels and not self.expected.overlaps(self._stream.next, bundle.start)
 
     def passed(self, bundle: Bundle, source: Source | None) -> None:
         """The awaited bundle went straight in. While its link has more to send, one review serves many."""
@@ -134,7 +113,7 @@ class Inflow:
         bundle, source = parcel.bundle, parcel.source
         span = Ranges.span(bundle.start, bundle.end)
         self.asking.progress_at = self._context.clock.now
-        if (missing := _numbers_of(parcel, parcel.missing())).bounds:
+        if (missing := parcel.missing()).bounds:
             self._look_for(missing, self._host.suppliers)
         if source:
             if source.waiting_bytes > limits.PEER_WAITING_BYTES:
@@ -153,14 +132,8 @@ class Inflow:
         else:
             self.expected |= span - self._stream.seen
             self._look_before(bundle.start)
-        if twin := self._twin_of(bundle):
-            self._remove(twin)
-            parcel.bundle = bundle.merged(twin.bundle)
-            missing = _numbers_of(parcel, parcel.missing())
-        self._waiting.insert(self._place_of(bundle), parcel)
-        self._weigh(parcel, parcel.weight)
-        self.in_hand |= span - missing
-        if source and self._weight > limits.STREAM_WAITING_BYTES and len(self._waiting) > 1:
+        self.waiting.add(parcel)
+        if source and self.waiting.weight > limits.STREAM_WAITING_BYTES and len(self.waiting.parcels) > 1:
             self._pause(source)
 
     def _pause(self, source: Source) -> None:
@@ -174,51 +147,34 @@ class Inflow:
     def _window(self) -> Ranges:
         """The numbers that may be asked for while paused: those that the waiting parcels come after."""
         if self._terms.newest_first:
-            return Ranges.span(self._waiting[0].bundle.start if self._waiting else 0, ENDLESS)
-        return Ranges.span(0, self._waiting[-1].bundle.end if self._waiting else self.expected.start + 1)
-
-    def _weigh(self, parcel: Parcel, change: int) -> None:
-        if parcel.source:
-            parcel.source.waiting_bytes += change
-        self._weight += change
-        self._host.waiting_bytes += change
-
-    def _remove(self, parcel: Parcel) -> None:
-        self._waiting.remove(parcel)
-        self._weigh(parcel, -parcel.weight)
-        self.in_hand.remove(parcel.bundle.start, parcel.bundle.end)
-        self._release(parcel)
-
-    def _release(self, parcel: Parcel) -> None:
-        """Parcels share an assembly when large content returns to its name."""
-        assembly, parcel.assembly = parcel.assembly, None
-        if assembly and not any(other.assembly is assembly for other in self._waiting):
-            self._host.assembler.release(assembly, self.review)
+            return Ranges.span(self.waiting.parcels[0].bundle.start if self.waiting.parcels else 0, ENDLESS)
+        return Ranges.span(0, self.waiting.end or self.expected.start + 1)
 
     def refuse(self, source: Source, numbers: Ranges) -> None:
         self.asking.withdraw(source, numbers)
-        self.expected -= numbers - self.asking.offered() - self.in_hand
+        self.expected -= numbers - self.asking.offered() - self.waiting.numbers
 
     def lose(self, source: Source) -> None:
         """What only a lost link had is forgotten, not given up: it is offered again when the link returns."""
         self.asking.withdraw(source, Ranges.span(0, ENDLESS))
         offered = self.asking.offered()
-        while self._waiting and (last := self._waiting[-1]).source:
+        while self.waiting.parcels and (last := self.waiting.parcels[-1]).source:
             if offered.overlaps(last.bundle.first, last.bundle.end):
                 break
-            self._remove(last)
-        self.expected -= Ranges.span(self._waiting[-1].bundle.end if self._waiting else 0, ENDLESS) - offered
+            self.waiting.remove(last)
+        self.expected -= Ranges.span(self.waiting.end, ENDLESS) - offered
 
     def review(self) -> None:
         """Commit what can be, and see that the rest is on its way."""
-        self._attend_to_parcels()
+        if self.waiting.attend(newest_first=self._terms.newest_first):
+            self._alarm.set(_RECHECK)
         try:
             self._give_up()
             self._commit_ready()
         except (OSError, Refusal) as error:
             self._context.report_failure(error)
             self._alarm.set(limits.STORAGE_RETRY)
-        needed = self.expected - self.in_hand
+        needed = self.expected - self.waiting.numbers
         self.asking.trim(self.expected, needed)
         if self.is_done:
             self._alarm.clear()
@@ -226,62 +182,35 @@ class Inflow:
             if self._terms.every and needed:
                 needed = self._host.pace.allow(self.key, needed, self._terms.every, self._alarm)
             self._paused &= (
-                self._weight > limits.STREAM_WAITING_BYTES // 2
+                self.waiting.weight > limits.STREAM_WAITING_BYTES // 2
                 or self._host.waiting_bytes > limits.WAITING_BYTES
             )
-            live_from = max(self._stream.next, self._waiting[-1].bundle.end if self._waiting else 0)
+            live_from = max(self._stream.next, self.waiting.end)
             if self._paused:
                 self._alarm.set(self.asking.ask(needed & self._window(), None))
             else:
                 self._alarm.set(self.asking.ask(needed, live_from))
         self._host.reviewed(self)
 
-    def _attend_to_parcels(self) -> None:
-        count = limits.STREAM_ASSEMBLIES
-        for parcel in self._waiting[-count:] if self._terms.newest_first else self._waiting[:count]:
-            bundle = parcel.bundle
-            if bundle.absent and not self.in_hand.covers(bundle.first, bundle.end):
-                # Another origin's copy of what is missing may have come meanwhile.
-                self.in_hand |= Ranges.span(bundle.start, bundle.end) - _numbers_of(parcel, parcel.missing())
-                self._alarm.set(_RECHECK)
-            elif bundle.large and (parcel.assembly or parcel.needs_chunks()):
-                self._find_holders(parcel)
-
-    def _find_holders(self, parcel: Parcel) -> None:
-        assembler, number = self._host.assembler, parcel.bundle.first
-        if not (assembly := parcel.assembly):
-            assembly = parcel.assembly = self._host.assemble(parcel)
-            assembly.claims[self.review] = None
-        holders = [source for source, offer in self.asking.offers.items() if number in offer]
-        for source in holders:
-            if source in assembly.refusers:
-                self.asking.withdraw(source, Ranges.span(number, number + 1))
-            elif assembly.holders.get(source) != assembly.all:
-                assembler.add_holder(assembly, source, assembly.all)
-        if assembly.refusers.issuperset(holders) and not assembly.is_whole:
-            self._release(parcel)
-            parcel.bundle = parcel.bundle.without([0])
-            self.in_hand.remove(number, number + 1)
-
     def _commit_ready(self) -> None:
-        if not self._waiting:
+        if not self.waiting.parcels:
             return
-        needed = self.expected - self.in_hand
-        for parcel in list(self._waiting):
+        needed = self.expected - self.waiting.numbers
+        for parcel in list(self.waiting.parcels):
             bundle, following = parcel.bundle, self._stream.next
             in_order = bundle.end > following and not self._terms.newest_first
             span = following if in_order else bundle.first, bundle.end
             if needed.overlaps(*span) and in_order and self._has_waited_enough(parcel, needed.within(*span)):
                 needed.remove(*span)
-            if needed.overlaps(*span) or not self._is_whole(parcel):
+            if needed.overlaps(*span) or not self.waiting.is_whole(parcel):
                 if in_order:
                     return
                 continue
             self._host.commit(parcel)
-            self._remove(parcel)
+            self.waiting.remove(parcel)
             self.expected.remove(bundle.start, bundle.end)
             self.asking.progress_at, self._blocked_at = self._context.clock.now, None
-            if bundle.large and len(self._waiting) >= limits.STREAM_ASSEMBLIES:
+            if bundle.large and len(self.waiting.parcels) >= limits.STREAM_ASSEMBLIES:
                 self._alarm.set(0)
 
     def _has_waited_enough(self, parcel: Parcel, hole: Ranges) -> bool:
@@ -294,7 +223,7 @@ class Inflow:
         if (
             not holders
             or (parcel.source and not others)
-            or (parcel.bundle.large and not self._is_whole(parcel))
+            or (parcel.bundle.large and not self.waiting.is_whole(parcel))
         ):
             return False
         barren_at = max(self._blocked_at, *(source.useful_at for source in holders)) + limits.BARREN_WAIT
@@ -309,13 +238,8 @@ class Inflow:
             self._context.report(Reason.BROKEN_PROMISE, detail, 1)
         return True
 
-    def _is_whole(self, parcel: Parcel) -> bool:
-        if parcel.assembly:
-            return self._host.assembler.confirm_whole(parcel.assembly)
-        return not parcel.needs_chunks()
-
     def _give_up(self) -> None:
-        orphans = self.expected - self.in_hand
+        orphans = self.expected - self.waiting.numbers
         for offer in self.asking.offers.values():
             orphans -= offer
         if not orphans.bounds:
@@ -324,11 +248,11 @@ class Inflow:
         now = self._context.clock.now
         if self._orphaned_at is None:
             self._orphaned_at = now
-        patience = min((each.patient_until for each in self._waiting if not each.source), default=now)
+        patience = min((each.patient_until for each in self.waiting.parcels if not each.source), default=now)
         if (left := max(self._orphaned_at + self._hole_wait(self._orphaned_at), patience) - now) > 0:
             self._alarm.set(min(left, limits.HOLE_WAIT))
             return
-        self._gaps.report(orphans, self._waiting, list(filter(self._would_know, self._host.suppliers)))
+        self._gaps.report(orphans, self.waiting.parcels, list(filter(self._would_know, self._host.suppliers)))
         self._orphaned_at = None
         self.expected -= orphans
 
@@ -339,16 +263,9 @@ class Inflow:
         return is_chosen or link.site == self.key[0] or source is self._host.routing.winner(self.key)
 
     def _hole_wait(self, since: float) -> float:
-        host, lacks_bodies = self._host, self._waiting and self._waiting[0].bundle.absent
+        host, lacks_bodies = self._host, self.waiting.parcels and self.waiting.parcels[0].bundle.absent
         if lacks_bodies and host.is_receiving(self.key[1], self.key):
             return limits.PROMISE_WAIT  # They may be duplicates of what another origin is sending.
         if since < host.relinked_at + limits.RELINK_WAIT:
             return limits.RELINK_WAIT  # A better source may be a moment behind.
         return limits.HOLE_WAIT if any(source.link.supplies(self.key) for source in host.suppliers) else 0
-
-
-def _numbers_of(parcel: Parcel, indexes: Collection[int]) -> Ranges:
-    numbers = Ranges()
-    for index in indexes:
-        numbers.add(parcel.bundle.first + index, parcel.bundle.first + index + 1)
-    return numbers

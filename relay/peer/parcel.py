@@ -68,9 +68,12 @@ class Parcel:
         listed = notices and notices - sink.duplicates(Seen.NOTICE, self.origin.site, bundle)
         return _Sorted({0} if too_big else needless, listed, too_old, too_big)
 
-    def missing(self) -> frozenset[int]:
-        """The products that are wanted, and came without their bodies."""
-        return self.bundle.absent and self.bundle.absent - self._sort().needless
+    def missing(self) -> Ranges:
+        """The numbers of the products that are wanted, and came without their bodies."""
+        numbers, bundle = Ranges(), self.bundle
+        for index in bundle.absent and bundle.absent - self._sort().needless:
+            numbers.add(bundle.first + index, bundle.first + index + 1)
+        return numbers
 
     def needs_chunks(self) -> bool:
         return self.bundle.large and not self.bundle.absent and not self._sort().needless

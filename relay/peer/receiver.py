@@ -154,7 +154,7 @@ class Receiver:
             if not message.early:
                 self.routing.duplicated(source, key, span)
             return
-        if inflow and not message.early and inflow.in_hand.covers(first, bundle.end):
+        if inflow and not message.early and inflow.waiting.numbers.covers(first, bundle.end):
             self.routing.duplicated(source, key, span)
             self._offer(source, key, span)
             return

@@ -7,8 +7,8 @@ from relay import limits
 from relay.errors import Refusal
 from relay.peer import messages
 from relay.peer.context import Context
+from relay.peer.directory import Directory
 from relay.peer.link import Link
-from relay.peer.presence import Directory
 from relay.peer.receiver import Receiver
 from relay.peer.sender import Sender
 from relay.trust.passes import Chain, Pass

@@ -131,7 +131,7 @@ def _fate(node: Node, parcel: Parcel) -> control.Fate:
         return control.Fate(True, True, False, [], following)
     if stream and following >= bundle.end and all(bundle.first + i in stream.seen for i in bundle.present):
         return control.Fate(True, False, False, [], following)
-    if inflow and inflow.holds(bundle):
+    if inflow and inflow.waiting.holds(bundle):
         return control.Fate(False, False, True, [], following)
     held = set(sink.chunks_held(bundle.columns)) if bundle.large else set()
     wanted = range(bundle.columns.chunk_count if parcel.needs_chunks() else 0)
