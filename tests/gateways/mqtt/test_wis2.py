@@ -103,6 +103,7 @@ def test_notifications_are_valid_and_come_back_once(site, mqtt_sandbox, broker, 
     publish(site, f"{group}.out", [("last", b"last")])
     payloads = [data for _, data in probe.expect(len(sent) + 1)]
     messages = list(map(json.loads, payloads))
+    assert all(each["links"][0]["href"].endswith(f"?group={group}.out") for each in messages)
     schema = json.loads((shared / "wis2/notification-schema.json").read_text())
     for message in messages:
         Draft202012Validator(schema, format_checker=FormatChecker()).validate(message)

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -41,7 +42,8 @@ def letters(datasets: Sequence[Dataset], product: Product) -> Iterator[Letter | 
 
 
 def _notification(dataset: Dataset, product: Product, digest: bytes) -> bytes:
-    link = f"{dataset.web_url}/products/{product.id}"
+    # The group spares the web server a search, and keeps another group's claim to this id out.
+    link = f"{dataset.web_url}/products/{product.id}?group={quote(product.group)}"
     properties: dict[str, Any] = {
         "pubtime": _rfc3339(product.received),
         "datetime": _rfc3339(product.created),
