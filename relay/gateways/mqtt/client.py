@@ -5,6 +5,7 @@ Left alone, it makes four system calls for a message, and builds its tables of p
 
 import io
 import time
+from collections import deque
 from typing import Any, Literal, NamedTuple
 
 from paho.mqtt.client import Client
@@ -39,7 +40,7 @@ class BulkClient(Client):
             CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=True
         )
         self.messages: list[Message] = []
-        self.unsent = bytearray()
+        self.unsent: deque[bytearray] = deque()
         self.is_drained = True
         """Whether the last read found nothing more."""
         self.straining_at = 0.0
@@ -56,16 +57,23 @@ class BulkClient(Client):
         return self._unread.read(bufsize)
 
     def _sock_send(self, buf: Any) -> int:
-        self.unsent += buf
+        """Small packets are joined. A large one is paho's own slice, so it need not be copied."""
+        if self.unsent and len(self.unsent[-1]) + len(buf) <= _BLOCK_BYTES:
+            self.unsent[-1] += buf
+        else:
+            self.unsent.append(buf if isinstance(buf, bytearray) else bytearray(buf))
         return len(buf)
 
     def flush(self) -> None:
-        before = len(self.unsent)
+        sent = 0
         try:
             while self.unsent:
-                del self.unsent[: super()._sock_send(self.unsent)]
+                sent = super()._sock_send(self.unsent[0])
+                del self.unsent[0][:sent]
+                if not self.unsent[0]:
+                    self.unsent.popleft()
         except BlockingIOError:
-            if len(self.unsent) < before:
+            if sent:
                 self.straining_at = time.monotonic()
 
     def _handle_publish(self) -> MQTTErrorCode:
