@@ -13,9 +13,9 @@ from unittest.mock import Mock, patch
 from relay import limits
 from relay.demo.sandbox import wait_until
 from relay.errors import Reason
-from relay.gateways.ldm import supply
 from relay.gateways.ldm.client import open_body
 from relay.gateways.ldm.intake import Intake
+from relay.gateways.ldm.line import Line
 from relay.gateways.ldm.protocol.messages import Info
 from relay.gateways.ldm.sorting import Sorter, load_table
 from relay.gateways.mqtt import setup as mqtt_setup
@@ -71,7 +71,7 @@ def groups_gathered(directory):
 
 @bound("UNDELIVERED_BYTES", 30_000, slack=11_000)
 def waiting_for_a_slow_program(directory):
-    line = supply._Line(parse_subscription("*"), Sorter(load_table()), directory, None)
+    line = Line(parse_subscription("*"), Sorter(load_table()), directory, None)
 
     def feed():
         for name in NAMES:
