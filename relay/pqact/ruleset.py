@@ -106,7 +106,7 @@ class RuleSet:
     def _shortlists(self, selections: Iterable[frozenset[int]], names: list[bytes]) -> list[_Shortlist]:
         shortlist, sift, only = self._shortlist, self._patterns.candidates, self._pattern
         return [
-            shortlist(selected, *sift(name) or ()) if selected and (not only or only.search(name)) else None
+            shortlist(selected, *sift(name)) if selected and (not only or only.search(name)) else None
             for selected, name in zip(selections, names, strict=False)
         ]
 

@@ -1,6 +1,6 @@
 """glibc's extended regular expressions, which LDM uses, checked and translated for RE2."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -104,7 +104,6 @@ class RegexSet:
         self.certain = [whole for _, whole in sieves]
         """For each pattern, whether being a candidate proves that it matches."""
         self._set = re2.Set.SearchSet(_options(limits.RULE_SET_MEMORY))
-        self._match = self._set._set.Match
         try:
             for text, _ in sieves:
                 self._set.Add(text)
@@ -115,10 +114,11 @@ class RegexSet:
             cause = f"Together the patterns need over {limits.RULE_SET_MEMORY:,} bytes of memory"
             raise RelayError(f"{cause}. Split them between two files.") from None
 
-    def candidates(self, text: bytes) -> list[int] | None:
-        """Indices in no order, with one extra past the end. None if each pattern must be tried alone."""
-        indices: list[int] = self._match(text)
-        return indices or None
+    @property
+    def candidates(self) -> Callable[[bytes], list[int]]:
+        """Gives indices in no order, with one extra past the end, or none if each must be tried alone."""
+        match: Callable[[bytes], list[int]] = self._set._set.Match  # The public method takes twice as long.
+        return match
 
 
 def _options(memory: int = 8 * limits.MIB) -> Any:

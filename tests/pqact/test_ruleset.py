@@ -36,7 +36,7 @@ ANY\tZ$\tFILE\tlate
 )
 def test_which_rules_fire(monkeypatch, out_of_memory, group, name, expected):
     if out_of_memory:
-        monkeypatch.setattr(RegexSet, "candidates", lambda self, text: None)
+        monkeypatch.setattr(RegexSet, "candidates", lambda self, text: [])
     assert [path for (path,) in fired(RULES, name, group=group)] == expected.split()
 
 

@@ -55,7 +55,7 @@ def regex(typed):
         found, sifted = read.search(name), sieve.candidates(name)
         if found:
             assert read.can_match and len(found) == read.groups + 1
-        if sifted is not None and (found or sieve.certain[0]):
+        if sifted and (found or sieve.certain[0]):
             assert (0 in sifted) == bool(found)
 
 
