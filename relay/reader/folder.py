@@ -79,13 +79,21 @@ class Folder:
             path = _place(directory, leaf, tag)
             self._put(draft, path)
             return path
-        # It is copied aside, not moved, so that the plain name is never missing.
-        _remove(draft + b"-old")
-        shutil.copy2(path, draft + b"-old")
-        self._put(draft + b"-old", _place(directory, leaf, holder))
+        self._keep_too(path, _place(directory, leaf, holder), draft + b"-old")
         self._put(draft, path)
         _remove(_place(directory, leaf, tag))
         return path
+
+    def _keep_too(self, path: bytes, aside: bytes, draft: bytes) -> None:
+        """Not moved, so that the plain name is never missing. It will not be sent again after a power cut."""
+        try:
+            os.link(path, aside)
+        except OSError:  # Some file systems have no links.
+            _remove(draft)
+            shutil.copy2(path, draft)
+            files.sync(os.fsdecode(draft))
+            os.replace(draft, aside)
+        self._unsynced.add(aside)
 
     def _put(self, draft: bytes, path: bytes) -> None:
         os.replace(draft, path)

@@ -122,3 +122,21 @@ def test_every_distinct_content_survives_inside_the_directory(data):
             assert {path.read_bytes() for path in files} == contents
             # Later products may be named after whatever the folder has made up so far.
             names = sorted({name, *names, *(str(path.relative_to(root / "wx")) for path in files)})
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_power_cut_cannot_take_the_product_that_is_set_aside(root, monkeypatch, has_links):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    folder = Folder(root)
+    folder.write(product("name", b"old"))
+    folder.sync()
+    folder.write(product("name", b"new"))
+    [aside] = (root / "wx").glob("name~*")
+    assert aside.read_bytes() == b"old"
+    assert aside.stat().st_ino in synced
