@@ -81,6 +81,9 @@ class NoState:
         done.set_result(None)
         return done
 
+    def close(self) -> None:
+        pass
+
 
 class Inbox(Sink):
     def __init__(
@@ -197,4 +200,5 @@ class Inbox(Sink):
         self.bytes_out += delivery.weight
 
     def close(self) -> None:
+        self.state.close()  # First, since it waits for a checkpoint, which syncs the history.
         self.ids.history.close()

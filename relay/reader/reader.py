@@ -77,7 +77,7 @@ class Reader(Supply):
 
         stack.enter_context(claim_directory(directory))
         try:
-            state = stack.enter_context(closing(State(directory / "state.db")))
+            state = State(directory / "state.db")
         except DamagedError:
             raise DamagedError(
                 f"{directory} is damaged. Delete it, and give --since to say where to start."

@@ -1,15 +1,23 @@
 import os
 import resource
 import signal
+import threading
 import time
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 
 from relay import Publisher, limits, subscribe
+from relay.api import reader_for
+from relay.consumer import Products
 from relay.errors import Reason, Refusal
 from relay.queue.state import State
+from relay.reader import reader as reader_module
 from relay.reader.inbox import Inbox
+from relay.subscriptions.parsing import load_subscription
 from tests.cli.harness import chain, files_in, insert, relay, rows, start_reader
 
 
@@ -163,3 +171,26 @@ def test_a_restart_while_the_first_relay_is_down(relays, away):
 
     insert(second, "wx", "two", b"2")
     assert read_once(invitation, "--to", reader.folder) == ["two"]
+
+
+def test_an_interrupted_close_still_saves_its_place(hub, group, tmp_path, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    def closing_state(state, close=State.close):
+        closing.set()
+        close(state)
+
+    publish(hub, group, {"only": b""})
+    monkeypatch.setattr(reader_module, "_CHECKPOINT_INTERVAL", 100)
+    reader = reader_for(str(hub.invite("reader")), load_subscription(group), 0.0, latest=False, patient=False)
+    start = partial(reader, directory=tmp_path)
+    closing = threading.Event()
+    with patch.object(State, "close", closing_state):
+        products = Products(start(sync=closing.wait), follow=True)
+        assert next(products).name == "only"
+        monkeypatch.setattr(Future, "result", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            products.close()
+    assert list(Products(start(), follow=False)) == []
