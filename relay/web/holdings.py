@@ -9,7 +9,7 @@ from relay import limits
 from relay.archive.archive import whole_log
 from relay.queue.entries import Entry, Query
 from relay.queue.log import Found, Log
-from relay.queue.records import Record
+from relay.queue.records import Kind, Record
 from relay.web.access import Caller
 
 
@@ -25,7 +25,6 @@ class Holdings:
         """With the archive, and without it for other threads. Downloads keep a replaced queue open."""
         if not self._opened or self._opened[0].ring.is_replaced:
             self._opened, self._last_read = (whole_log(self._directory), Log(self._directory)), None
-            self._places.clear()
         return self._opened
 
     @property
@@ -53,14 +52,16 @@ class Holdings:
             return None
         position, index = self._places[query.id]
         if not self._last_read or self._last_read[0].position != position:
-            if not (record := log.read(position)):
+            if not (record := log.read(position)) or record.kind != Kind.ENTRY:
                 return None
             self._last_read = record, Entry.load(record)
         found = Found(*self._last_read, index)
+        bundle = found.entry.bundle
+        if query.best_in(bundle, [index]) is None:  # A new queue uses the same positions again.
+            return None
         if not (found.held and caller.admits(found.entry) and log.is_whole(found.entry)):
             return None
-        bundle = found.entry.bundle
-        return found if (query.group == bundle.group if query.group else bundle.gives_its_id(index)) else None
+        return found if query.group or bundle.gives_its_id(index) else None
 
     async def _search(self, log: Log, queue: Log, query: Query, caller: Caller) -> Found | None:
         """Any publisher can claim an id, so without the group or the content to prove it, all is searched."""

@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import IncompleteRead
 from pathlib import Path
 from random import Random
@@ -13,7 +13,10 @@ import pytest
 from relay import Publisher
 from relay.demo.sandbox import wait_until
 from relay.limits import CHUNK_BYTES
+from relay.queue.entries import Query
 from relay.queue.log import Log
+from relay.web.access import LOCAL
+from relay.web.holdings import Holdings
 from tests.cli.harness import rows
 from tests.web.client import begin_download, get, get_json, put, wait_for_web, walk, web_site
 
@@ -176,3 +179,12 @@ def test_the_archive_is_served_and_an_overtaken_download_is_cut_short(sandbox):
 
     wait_until(is_freed, "the old queue's disk to be freed")
     assert get(site, kept).body == large
+
+
+async def test_a_place_that_was_noted_in_a_replaced_queue_gives_no_other_product(local, group):
+    product_id = bytes.fromhex(put(local, group, "x", b"content").rpartition("/")[2])
+    holdings = Holdings(local.directory)
+    log, found = await holdings.find(Query(product_id), LOCAL)
+    with closing(log):
+        holdings.remember(bytes(16), found.record.position, found.place)
+        assert (await holdings.find(Query(bytes(16), group), LOCAL))[1] is None
