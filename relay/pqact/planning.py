@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from itertools import chain, compress, islice
+from itertools import chain, compress
 from operator import not_
 
 from relay import limits
@@ -41,14 +41,11 @@ class Planner:
             return indexes  # `take` would only do most of the work again.
         likely = self._may_take(columns, slice(None))
         chosen = [index for index in indexes if likely[index]]
-        if left := len(indexes) - len(chosen):
-            scores = self._shop.scores
-            scores.products += left
-            scores.unmatched += left
-            last = islice((index for index in reversed(indexes) if not likely[index]), limits.UNMATCHED_NAMES)
-            scores.last_unmatched += [(columns.group, decode_name(columns.names[each])) for each in last][
-                ::-1
-            ]
+        left, scores = [index for index in indexes if not likely[index]], self._shop.scores
+        scores.products += len(left)
+        scores.unmatched += len(left)
+        for index in left[-limits.UNMATCHED_NAMES :]:
+            scores.last_unmatched.append((columns.group, decode_name(columns.names[index])))
         return chosen
 
     def _may_take(self, columns: Columns, part: slice) -> Sequence[object]:
