@@ -43,6 +43,7 @@ class Bookmark:
         name: str | None,
         sync: Callable[[], None],
         on_unsaved: Callable[[OSError], None] | None,
+        is_waited_for: bool = True,
     ) -> None:
         if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise RelayError(f"{name!r} cannot name a place to resume from. Use letters, digits and . - _")
@@ -57,6 +58,7 @@ class Bookmark:
         self._name = name
         self._sync = sync
         self._on_unsaved = on_unsaved
+        self._is_waited_for = is_waited_for
         self._file = site.directory / _FILE.format(name) if name else None
         self._saver: ThreadPoolExecutor | None = None
         self._saving: Future[None] | None = None
@@ -142,7 +144,7 @@ class Bookmark:
             self._hang_up()
 
     def _tell(self, place: Place, read: int | None) -> None:
-        if not self._client and (connection := self._site.connect()):
+        if self._is_waited_for and not self._client and (connection := self._site.connect()):
             self._client = control.Client(connection, timeout=0)
         if self._client:
             try:

@@ -40,6 +40,7 @@ class Cursor(Supply):
         sync: Callable[[], None] = lambda: None,
         first_position: int | None = None,
         in_background: bool = False,
+        is_waited_for: bool = True,
         admits: Callable[[Entry], bool] = lambda _: True,
         on_gap: Callable[[str, int], None] = lambda detail, _: log.warning("gap: %s", detail),
         on_unsaved: Callable[[OSError], None] | None = None,
@@ -48,7 +49,8 @@ class Cursor(Supply):
         durable what was done with every product that has been taken off `unfinished`. With
         `in_background`, both happen in another thread, and reading goes on meanwhile. `on_gap` is told in a
         clause what was lost, and how many products that is. With `on_unsaved`, reading goes on though the
-        place cannot be saved, which suits a consumer that takes no harm from repeats.
+        place cannot be saved, which suits a consumer that takes no harm from repeats. Unless it
+        `is_waited_for`, the daemon neither spools for it nor wakes it.
 
         The first record after a lull wakes it at once. While more keep coming, it takes them every `gather`
         seconds, which costs it and the daemon far less than a wake-up for each.
@@ -58,7 +60,7 @@ class Cursor(Supply):
         self.held_at: Place | None = None
         """For reading ahead of what has been dealt with: an earlier `place`, which is saved in its stead."""
         self._log = whole_log(site.directory)
-        self._bookmark = Bookmark(site, self._log.ring, name, sync, on_unsaved)
+        self._bookmark = Bookmark(site, self._log.ring, name, sync, on_unsaved, is_waited_for)
         self._log.on_damage = partial(_note_damage, site, self._bookmark.miss)
         self._admits = admits
         self._on_gap = on_gap

@@ -91,7 +91,8 @@ class Numbers:
             with_bodies=False,
             sync=self._write,
             first_position=self._ring.tail,
-            on_gap=lambda *_: None,  # What has left the queue needs no number.
+            is_waited_for=False,  # What has left the queue needs no number.
+            on_gap=lambda *_: None,
         )
 
     def catch_up(self) -> bool:

@@ -1,5 +1,6 @@
 """What leaves a site: to a peer that it feeds, and to newsreaders."""
 
+import os
 import resource
 import signal
 import socket
@@ -108,6 +109,24 @@ def test_the_cursor_moves_only_on_answers_and_numbers_last(sandbox):
     site.start()
     assert "newer relay" in wait_until(lambda: gateway(site)["problem"], "the gateway to refuse the file")
     site.stop()
+
+
+def test_nothing_is_spooled_or_reported_lost_for_the_sake_of_numbers(sandbox):
+    site = sandbox.site("site", queue_size="4MB", spool_size="1MB")
+    site.configure(nntp={"listen": sandbox.free_address()})
+    site.start()
+    publish(site, "wx.a", {"early": b""})
+    os.kill(pid := gateway(site)["pid"], signal.SIGSTOP)
+    try:
+        with Publisher(site.directory) as publisher:
+            for number in range(40):
+                publisher.send("wx.b", str(number), bytes(200_000))
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert len(publish(site, "wx.a", {"late": b""})) == 1
+    assert not list(site.directory.glob("spool/*/*"))
+    site.stop()
+    assert "WARNING" not in site.log_file.read_text()
 
 
 def test_nothing_leaves_without_the_right_to_export(pair):
