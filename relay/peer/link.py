@@ -15,6 +15,7 @@ from relay.peer.messages import (
     Frame,
     Message,
     Part,
+    Ping,
     Pong,
     Push,
     State,
@@ -52,7 +53,7 @@ class Link:
         self.answered_until = clock.now
         """All that the peer had sent when it heard what was said at this time has arrived."""
         self.clock_offset = 0.0
-        self.opened_at = self.heard_at = self.data_at = clock.now
+        self.opened_at = self.heard_at = self.data_at = self.pinged_at = clock.now
         self.data_sent = self.data_received = self.credit = 0
         self.wire_sent = self.wire_received = 0
         self.delivered_at = -math.inf
@@ -158,6 +159,10 @@ class Link:
     def on_credit(self, message: Credit) -> None:
         self.credit = message.limit
         self.wake()
+
+    def on_ping(self, message: Ping) -> None:
+        self.pinged_at = self._clock.now
+        self.send(Pong(message.sent, self._clock.wall))
 
     def on_pong(self, message: Pong) -> None:
         sample = self._clock.now - message.sent

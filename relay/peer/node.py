@@ -53,7 +53,7 @@ class Node:
             messages.Proof: self._on_proof,
             messages.Accept: lambda link, _: self._open(link, State.WITH_SITE),
             messages.Bye: self._on_bye,
-            messages.Ping: lambda link, ping: link.send(messages.Pong(ping.sent, context.clock.wall)),
+            messages.Ping: Link.on_ping,
             messages.Pong: Link.on_pong,
             messages.Credit: Link.on_credit,
             messages.Note: self._on_note,
@@ -234,7 +234,7 @@ class Node:
         elif link.is_backed_up:
             self.close(link, Refusal(Reason.OVER_LIMIT, "it does not read what it is sent"))
         elif link.is_open and self.standing.check(link):
-            if self.sender or self.receiver.sources[link].is_busy:  # An idle reader only answers.
+            if self.sender or self.receiver.sources[link].needs_ping:  # An idle reader only answers.
                 link.send(messages.Ping(now))
             if link.is_site and link.is_quiet:
                 self.dialler.replan_soon()

@@ -112,6 +112,12 @@ class Source:
         """It may look idle, and still be full of what it was relieved of."""
         return self.link.answered_until < self._relieved_at
 
+    @property
+    def needs_ping(self) -> bool:
+        """An answer would tell something, or its own pings are held up, and it would hear nothing at all."""
+        is_unasked = self.link.pinged_at < self._clock.now - 1.5 * limits.HEARTBEAT
+        return self.is_busy or self.is_draining or is_unasked
+
     def measure_rate(self) -> float:
         since, received = self._busy_since
         self._busy_rate = (

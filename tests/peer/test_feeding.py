@@ -1,7 +1,7 @@
 """What a link is sent, and in what portions."""
 
 from relay import limits
-from relay.peer.messages import Have, Part, Ping, Push
+from relay.peer.messages import Bye, Have, Part, Ping, Push
 
 
 def test_a_mark_does_not_overtake_a_product_that_it_covers(mesh):
@@ -36,3 +36,27 @@ def test_a_reader_is_left_in_peace_by_what_it_does_not_take(mesh):
     names = mesh.stream(origin, "wx.text", 1, every=2 * limits.HEARTBEAT)
     assert mesh.names(reader) == names
     assert any(each.mark for each in mesh.sent(Have, "origin"))
+
+
+def test_a_reader_stays_linked_while_pings_and_marks_wait_behind_its_products(mesh):
+    origin = mesh.site("origin")
+    reader = mesh.site("reader", peers=["origin"], is_reader=True)
+    mesh.run(1)
+    mesh.change = lambda sender, _, frame: (
+        None if sender == "origin" and isinstance(frame.message, Ping | Have) else frame
+    )
+    names = mesh.stream(origin, "wx", int(2 * limits.SILENCE), every=1)
+    assert not mesh.sent(Bye)
+    assert mesh.names(reader) == names
+
+
+def test_an_idle_reader_finds_out_when_a_relieved_link_has_drained(mesh):
+    mesh.site("origin")
+    reader = mesh.site("reader", peers=["origin"], is_reader=True, ms=10)
+    mesh.run(1)
+    (source,) = reader.node.receiver.suppliers
+    for _ in range(2):
+        reader.tell(lambda _: source.relieve())
+        mesh.run(0.001)
+    mesh.run(2 * limits.HEARTBEAT)
+    assert not source.is_draining
