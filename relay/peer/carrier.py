@@ -27,6 +27,7 @@ class Carrier:
         """Until the link ends. `frames` have been read already."""
         link = self._link
         link.wake = self._wake
+        link.wake()  # It may have closed already.
         try:
             with self._scope:
                 async with trio.open_nursery() as nursery:

@@ -2,13 +2,18 @@
 
 from contextlib import asynccontextmanager, closing
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from relay import limits
+from relay.peer.carrier import Carrier
+from relay.peer.clock import Steps
 from relay.peer.connection import BROKEN, Connection
-from relay.peer.messages import Bye, Chunk, Frame
+from relay.peer.events import Events
+from relay.peer.link import Link
+from relay.peer.messages import Bye, Chunk, Frame, State
 from relay.trust.certificates import dialler_context, listener_context
 from relay.trust.keys import Key
 
@@ -63,3 +68,14 @@ async def test_last_words_are_read_before_the_end_is_noticed():
             await received(answerer, 1)
         answerer.stop_writing()
         await dialler.hear_out()
+
+
+async def test_a_link_that_is_closed_from_the_start_does_not_wait_for_the_other_end():
+    events = Events(SimpleNamespace(read=lambda: 0.0, steps=Steps()))
+    node = SimpleNamespace(take=Link.take_control, lost=lambda *_: None)
+    link = Link(events.clock, "itself", dialled=True)
+    link.state = State.CLOSED
+    async with connected() as (dialler, _):
+        with trio.move_on_after(limits.HANDSHAKE_WAIT) as waiting:
+            await Carrier(events, node, link, dialler).run([], lambda: None)
+    assert not waiting.cancelled_caught
