@@ -23,8 +23,6 @@ class Index:
 
     def __init__(self, state: State) -> None:
         self.streams: defaultdict[bytes, dict[StreamKey, Stream]] = defaultdict(dict)
-        self.hierarchies: defaultdict[str, set[bytes]] = defaultdict(set)
-        """For the first word of each group, the networks that have had such a group."""
         self._state = state
         self._changed: dict[Stream, bytes] = {}
         self._page = array("Q")
@@ -33,9 +31,16 @@ class Index:
         for network in state.networks():
             streams = map(Stream.load, state.recall(network, "stream").values())
             self.streams[network] = {stream.key: stream for stream in streams}
-            for _, group in self.streams[network]:
-                self.hierarchies[hierarchy_of(group)].add(network)
         self._serial = max((each.serial for each in self._all()), default=0)
+        self.hierarchies = self._list_hierarchies()
+        """For the first word of each group, the networks that have such a group."""
+
+    def _list_hierarchies(self) -> defaultdict[str, set[bytes]]:
+        hierarchies = defaultdict(set)
+        for network, streams in self.streams.items():
+            for _, group in streams:
+                hierarchies[hierarchy_of(group)].add(network)
+        return hierarchies
 
     def _all(self) -> list[Stream]:
         return [stream for streams in self.streams.values() for stream in streams.values()]
@@ -93,6 +98,7 @@ class Index:
 
     def trim(self, below: int, is_kept: Callable[[int], bool], site: bytes, now: float) -> None:
         """Forget what has left the queue. The site's own streams stay, lest it use their numbers again."""
+        has_shrunk = False
         for network, streams in self.streams.items():
             for stream in list(streams.values()):
                 stream.touched = stream.touched or now  # Its first bundle is on the way.
@@ -102,3 +108,6 @@ class Index:
                     del streams[stream.key]
                     self._changed.pop(stream, None)
                     self._state.remember(network, "stream", fact_key(stream.key), None)
+                    has_shrunk = True
+        if has_shrunk:
+            self.hierarchies = self._list_hierarchies()

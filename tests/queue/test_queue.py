@@ -153,12 +153,14 @@ def test_a_stream_outlasts_the_wait_for_its_first_bundle(bench):
 def test_quiet_streams_are_forgotten_but_own_numbers_are_never_used_again(clock, bench):
     bench.publish(("a", b"1"), group="quiet")
     bench.relay(("a", b"1"), group="quiet")
+    bench.relay(("a", b"1"), group="passing.fad")
     following = bench.shelf.stream((HERE.own.site, "quiet")).next
     bench.fill(45)
     clock.now += limits.STREAM_MEMORY + 1
     bench.tidy()
     bench.tidy()
     assert (THERE.own.site, "quiet") not in bench.shelf.streams
+    assert "passing" not in bench.queue.index.hierarchies and "quiet" in bench.queue.index.hierarchies
     assert bench.shelf.stream((HERE.own.site, "quiet")).next == following
 
 
