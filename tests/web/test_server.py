@@ -123,7 +123,7 @@ def test_nonsense_and_crowds_leave_it_serving(local):
     with ExitStack() as crowd:
         for _ in range(limits.WEB_CONNECTIONS + 5):
             last = crowd.enter_context(socket.create_connection(address, timeout=5))
-        wait_until(lambda: local.status()["workers"]["web"]["refusals"].get("full"), "a refusal")
+        wait_until(lambda: local.status()["workers"]["web"].get("refusals", {}).get("full"), "a refusal")
         last.close()
     wait_for_web(local)  # The crowd took every place, so closed connections have freed theirs.
     assert local.status()["workers"]["web"]["restarts"] == 0
