@@ -204,6 +204,7 @@ def test_decoders_that_linger_hold_up_only_their_own_rule(tmp_path, monkeypatch)
     with running(tmp_path, rules) as engine:
         engine.take([made("a", b"1")])
         until(engine, lambda: engine.is_idle)
+        assert not engine._decoders._idle
         engine.take([made("a", b"2"), made("b", b"3")])
         until(engine, lambda: content(tmp_path / "data/quick") and content(tmp_path / "data/slow"))
         assert (content(tmp_path / "data/slow"), engine.status()["rules"][0]["waiting"]) == (b"1", 1)
