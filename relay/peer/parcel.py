@@ -49,6 +49,7 @@ class Parcel:
         self.assembly: Assembly | None = None
         self._context = context
         self._superseded = superseded
+        self._filtered = terms.filtered(bundle.columns)
 
     def _sort(self) -> _Sorted:
         bundle, sink, terms = self.bundle, self._context.sink, self.terms
@@ -60,7 +61,7 @@ class Parcel:
             known.update(index for index in bundle.absent if bundle.first + index in self._superseded)
         if terms.unfiltered and not bundle.large:
             return _Sorted(known, set(), set(), False)
-        known |= terms.filtered(bundle.columns)
+        known |= self._filtered
         too_old = set(terms.too_old(bundle.columns, self._context.clock.wall) - known)
         notices = set(terms.on_demand(bundle.columns) - known - too_old)
         needless = known | too_old | notices
@@ -71,9 +72,16 @@ class Parcel:
     def missing(self) -> Ranges:
         """The numbers of the products that are wanted, and came without their bodies."""
         numbers, bundle = Ranges(), self.bundle
-        for index in bundle.absent and bundle.absent - self._sort().needless:
+        unexplained = bundle.absent - self._filtered
+        for index in unexplained and unexplained - self._sort().needless:
             numbers.add(bundle.first + index, bundle.first + index + 1)
         return numbers
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it plainly has all that is wanted of it."""
+        bundle = self.bundle
+        return bundle.absent <= self._filtered if bundle.absent else not bundle.large
 
     def needs_chunks(self) -> bool:
         return self.bundle.large and not self.bundle.absent and not self._sort().needless

@@ -174,7 +174,7 @@ class Receiver:
         bundle, key = parcel.bundle, parcel.key
         stream, inflow = self.context.sink.streams.get(key), self.inflows.get(key)
         follows = not stream or stream.next in (0, bundle.start)
-        if follows and not (bundle.absent or bundle.large) and (not inflow or inflow.awaits(bundle)):
+        if follows and parcel.is_whole and (not inflow or inflow.awaits(bundle)):
             self.commit(parcel)
             if inflow:
                 inflow.passed(bundle, parcel.source)

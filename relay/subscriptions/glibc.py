@@ -11,10 +11,10 @@ from relay.errors import RelayError
 from relay.product import encode_name
 from relay.subscriptions import glibc_search
 from relay.subscriptions.glibc_syntax import EVERY_BYTE, Anchor, Byte, Group, Node, Parser, Reference, Repeat
+from relay.subscriptions.searching import compile_search
 
 _ANCHORS = {"^": r"\A", "$": r"\z", "B": r"\B", "b": r"\b", "<": r"\b", ">": r"\b"}
 _WHOLE_TEXT = {f"{start}{body}{end}" for start in ("", "^") for body in (".*", "(.*)") for end in ("", "$")}
-_UNANCHORED = re2._Anchor.UNANCHORED
 
 
 def ldm_pattern(pattern: str) -> str:
@@ -48,18 +48,16 @@ class Regex:
         """RE2 can run it alone. If not, RE2 picks the candidates for a slow search."""
         self._counted = True
         try:
-            compiled = re2.compile(_translate(tree, counted=True).encode(), _options())
+            self._search = compile_search(_translate(tree, counted=True).encode(), _options())
         except re2.error:
             self.exact = self._counted = False
-            compiled = re2.compile(_translate(tree, counted=False).encode(), _options())
-        # The public `search` and `span` take three times as long as the call that they wrap.
-        self._match = compiled._regexp.Match
+            self._search = compile_search(_translate(tree, counted=False).encode(), _options())
 
     def search(self, text: bytes) -> Sequence[tuple[int, int]] | None:
         """The spans of the leftmost longest match and of each group, with (-1, -1) for an unset group."""
         if self._takes_all:
             return [(0, len(text))] * (self.groups + 1)
-        spans: list[tuple[int, int]] = self._match(_UNANCHORED, text, 0, len(text))
+        spans = self._search(text, 0, len(text))
         if spans[0][0] < 0:
             return None
         return spans if self.exact else glibc_search.search(self._parsed, text, ignore_case=self._ignore_case)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import re2
 
@@ -23,6 +23,7 @@ from relay.subscriptions.patterns import (
     parse_patterns,
     split_patterns,
 )
+from relay.subscriptions.searching import Search, compile_search
 from relay.subscriptions.subscription import Subscription, Terms
 from relay.typed import as_it_looks, read_typed
 from relay.words import parse_duration, parse_size
@@ -165,7 +166,7 @@ def _with_option(terms: Terms, word: str, sign: str, value: str, filter_memory: 
     )
 
 
-def _name_filter(expression: str, memory: int) -> Any:
+def _name_filter(expression: str, memory: int) -> Search:
     if not expression:
         raise RelayError("A filter is empty, so every name matches it. Fill it in or remove it.")
     if expression[:1] in ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}"):
@@ -176,7 +177,7 @@ def _name_filter(expression: str, memory: int) -> Any:
     options.never_capture = True
     options.max_mem = memory
     try:
-        return re2.compile(encode_name(expression), options)
+        return compile_search(encode_name(expression), options)
     except re2.error as error:
         cause = error.args[0].decode("latin-1")
         if "too large" in cause:

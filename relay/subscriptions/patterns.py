@@ -56,7 +56,7 @@ class Patterns:
                 self._advancing[character] |= mask
         starts = (self._ends << 1 | 1) & ~(1 << len(steps))
         self.start = starts | (starts & self._stars) << 1
-        self.decider = lru_cache(limits.CACHED_GROUPS)(self._decider)
+        self._decided: dict[str, int | None] = {}  # An lru_cache for each reader would be thrice as big.
 
     def step(self, state: int, character: str) -> int:
         state = (state & self._advancing.get(character, 0)) << 1 | state & self._stars
@@ -101,10 +101,16 @@ class Patterns:
             yield self._index_of_end[ends.bit_length()]
             ends ^= 1 << ends.bit_length() - 1
 
-    def _decider(self, group: str) -> int | None:
+    def decider(self, group: str) -> int | None:
         """The index of the pattern that decides about a group."""
-        index = next(self.matches(group), None)
-        return None if index is None or self.patterns[index].overlooks(group) else index
+        if (index := self._decided.get(group, -1)) == -1:
+            index = next(self.matches(group), None)
+            if index is not None and self.patterns[index].overlooks(group):
+                index = None
+            if len(self._decided) >= limits.CACHED_GROUPS:
+                self._decided.clear()
+            self._decided[group] = index
+        return index
 
     def __contains__(self, group: str) -> bool:
         index = self.decider(group)

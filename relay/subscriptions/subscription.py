@@ -1,11 +1,11 @@
 """A subscription: which groups a site or reader wants, which of their products, and how."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from relay.codec.bundle import Columns
 from relay.subscriptions.patterns import Pattern, Patterns
+from relay.subscriptions.searching import Search
 
 _NOTHING: frozenset[int] = frozenset()
 
@@ -14,9 +14,9 @@ _NOTHING: frozenset[int] = frozenset()
 class Terms:
     """The options on one line of a subscription."""
 
-    names: tuple[Any, ...] = ()
+    names: tuple[Search, ...] = ()
     """RE2 filters of which a name must match one."""
-    not_names: tuple[Any, ...] = ()
+    not_names: tuple[Search, ...] = ()
     max_age: float | None = None
     on_demand_above: int | None = None
     every: float = 0.0
@@ -30,14 +30,18 @@ class Terms:
         object.__setattr__(self, "unfiltered", not (self.names or self.not_names or self.every or is_bounded))
 
     def takes_name(self, name: bytes) -> bool:
-        if self.names and not any(pattern.search(name) for pattern in self.names):
-            return False
-        return not any(pattern.search(name) for pattern in self.not_names)
+        return not self._rejected([name])
 
     def filtered(self, columns: Columns) -> frozenset[int]:
-        if not (self.names or self.not_names):
-            return _NOTHING
-        return frozenset(index for index, name in enumerate(columns.names) if not self.takes_name(name))
+        return self._rejected(columns.names) if self.names or self.not_names else _NOTHING
+
+    def _rejected(self, names: Sequence[bytes]) -> frozenset[int]:
+        rejected = set(range(len(names)) if self.names else ())
+        for search in self.names:
+            rejected.difference_update(_found(search, names))
+        for search in self.not_names:
+            rejected.update(_found(search, names))
+        return frozenset(rejected)
 
     def too_old(self, columns: Columns, now: float) -> frozenset[int]:
         if self.max_age is None:
@@ -51,6 +55,10 @@ class Terms:
 
     def unwanted_bodies(self, columns: Columns, now: float) -> frozenset[int]:
         return self.filtered(columns) | self.too_old(columns, now) | self.on_demand(columns)
+
+
+def _found(search: Search, names: Sequence[bytes]) -> list[int]:
+    return [index for index, name in enumerate(names) if search(name, 0, len(name))[0][0] >= 0]
 
 
 class Subscription:

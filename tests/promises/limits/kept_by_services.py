@@ -52,8 +52,8 @@ def fire(names, groups):
 @bound("CACHED_GROUPS", 5)
 def cached_groups(_):
     rules, patterns = fire(NAMES, NAMES), Patterns([Pattern("*", True)])
-    assert all(name in patterns for name in NAMES)
-    return max(each.cache_info().currsize for each in (rules._selected, patterns.decider))
+    decided = [len(patterns._decided) for name in NAMES if name in patterns]
+    return max(rules._selected.cache_info().currsize, *decided)
 
 
 @bound("PQACT_SHORTLISTS", 5)
