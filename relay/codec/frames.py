@@ -6,6 +6,7 @@ from relay.errors import Reason, Refusal
 
 _LENGTHS = struct.Struct("<II")
 _STAGING_BYTES = 16 * 1024  # One TLS record.
+_FIRST_STAGING_BYTES = 1024  # Most of a relay's connections are from readers, which say little.
 
 
 def frame_start(head: bytes, body_length: int) -> bytes:
@@ -21,7 +22,7 @@ class FrameReader:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._staging = memoryview(bytearray(_STAGING_BYTES))
+        self._staging = memoryview(bytearray(_FIRST_STAGING_BYTES))
         self._buffer = self._staging
         self._used = 0
         self.space = self._staging
@@ -41,6 +42,8 @@ class FrameReader:
     def _cut_staged(self) -> list[tuple[memoryview, memoryview]]:
         frames = []
         rest = self._staging[: self._used]
+        if len(rest) == len(self._staging) < _STAGING_BYTES:
+            self._buffer = self._staging = memoryview(bytearray(_STAGING_BYTES))
         while len(rest) >= _LENGTHS.size:
             length = _LENGTHS.size + sum(_LENGTHS.unpack_from(rest))
             if length > self.limit:
