@@ -144,7 +144,11 @@ class Node:
     def take(self, link: Link) -> list[Frame]:
         """What to send next. Call it when the link wakes its driver, as soon as the connection has room."""
         feed = self.sender.feeds.get(link) if self.sender else None
-        data = feed.take() if feed else []
+        data: list[Frame] = []
+        try:
+            data = feed.take() if feed else []
+        except OSError as error:
+            self.close(link, Refusal(Reason.DISK, f"cannot read products: {error.strerror or error}"))
         return link.take_control() + data
 
     def grant_credit(self, link: Link) -> None:

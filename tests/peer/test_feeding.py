@@ -1,5 +1,7 @@
 """What a link is sent, and in what portions."""
 
+import errno
+
 from relay import limits
 from relay.peer.messages import Bye, Have, Part, Ping, Push
 
@@ -60,3 +62,18 @@ def test_an_idle_reader_finds_out_when_a_relieved_link_has_drained(mesh):
         mesh.run(0.001)
     mesh.run(2 * limits.HEARTBEAT)
     assert not source.is_draining
+
+
+def test_a_backlog_that_cannot_be_read_ends_the_link_with_the_cause_and_comes_later(mesh, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    origin = mesh.site("origin")
+    names = mesh.stream(origin, "wx", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(origin.node.sender.store, "copies", fail)
+        leaf = mesh.site("leaf", peers=["origin"])
+        mesh.run(1)
+    assert mesh.sent(Bye, "origin")[0] == Bye("disk", "cannot read products: Too many open files")
+    mesh.run(60)
+    assert mesh.names(leaf) == names
