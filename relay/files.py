@@ -64,10 +64,11 @@ def sync(path: Path | str, how: Callable[[int], None] | None = None) -> None:
 def sync_many(devices: dict[str, int]) -> None:
     """Make files and their names durable, given the device of each. Any that has gone is passed over."""
     if len(devices) <= _MOST_SYNCED_SINGLY:
-        for path in {*devices, *map(os.path.dirname, devices)}:
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                sync(path)
-        return
+        with suppress(PermissionError):  # A directory that takes files may still not be opened.
+            for path in {*devices, *map(os.path.dirname, devices)}:
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    sync(path)
+            return
     synced = set()
     for path, device in devices.items():
         if device not in synced:

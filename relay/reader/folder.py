@@ -47,7 +47,7 @@ class Folder:
                 detail = f"{os.fsdecode(path)} is {what}, so the product of that name is put beside it"
                 log.warning("%s: %s", Reason.NO_RIGHT, printable(detail))
                 self._put(draft, path := _place(directory, leaf, _tag_of_file(draft)))
-            elif _exists(path):
+            elif _mode(path):
                 path = self._share_name(directory, leaf, draft, late=product.late)
             else:
                 self._put(draft, path)
@@ -126,7 +126,7 @@ def _usable(part: bytes) -> bytes:
 def _place(directory: bytes, leaf: bytes, tag: bytes) -> bytes:
     """A path for content with this tag, at which there is nothing else."""
     mark = tag
-    while _exists(path := directory + b"/" + _tagged(leaf, mark)) and _tag_of_file(path) != tag:
+    while _mode(path := directory + b"/" + _tagged(leaf, mark)) and _tag_of_file(path) != tag:
         mark = _tag([mark])
     return path
 
@@ -170,10 +170,6 @@ def _fill(draft: bytes, content: Iterable[Buffer]) -> None:
         os.close(descriptor)
 
 
-def _exists(path: bytes) -> bool:
-    return os.access(path, os.F_OK, follow_symlinks=False)
-
-
 def _remove(path: bytes) -> None:
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -187,6 +183,7 @@ def _device_of(directory: str) -> int:
 
 
 def _mode(path: bytes) -> int:
+    """0 if there is nothing of that name."""
     try:
         return os.lstat(path).st_mode
     except FileNotFoundError:
