@@ -36,7 +36,9 @@ class Conversation:
             try:
                 await self._answer_all(app)
             except h11.RemoteProtocolError as error:
-                refusal = PlainTextResponse("That is not an HTTP/1 request.\n", error.error_status_hint)
+                status = error.error_status_hint
+                cause = "The headers are too long." if status == 431 else "That is not an HTTP/1 request."
+                refusal = PlainTextResponse(f"{cause}\n", status)
                 await refusal({"type": "http"}, _no_body, self._send)
             await self._stream.aclose()
 

@@ -107,6 +107,12 @@ def test_requests_that_come_together_are_answered_in_turn(local, group):
     ]
 
 
+def test_headers_that_are_too_long_are_refused_as_such(local):
+    with socket.create_connection(tuple(local.web.split(":")), timeout=20) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nCookie: " + b"x" * 17_000)
+        assert connection.makefile("rb").read().endswith(b"The headers are too long.\n")
+
+
 def test_nonsense_and_crowds_leave_it_serving(local):
     address = tuple(local.web.split(":"))
     upgrade = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: "
