@@ -20,7 +20,6 @@ from relay.demo.workload import Arrival
 
 _GROUPS = 50
 _READERS_PER_PROCESS = 50
-_END = Arrival(0, f"{GROUP}.end", "end", 16)
 _PR_SET_THP_DISABLE = 41
 
 
@@ -29,15 +28,20 @@ def _tastes(reader: int) -> tuple[str, str]:
     return f"{GROUP}.g{reader % _GROUPS}", f"{reader // _GROUPS:02}"
 
 
+def _end_for(reader: int) -> Arrival:
+    return Arrival(0, f"{GROUP}.end{reader // _READERS_PER_PROCESS}", "end", 16)
+
+
 def _wanted(reader: int, arrivals: Sequence[Arrival]) -> list[Arrival]:
     group, unwanted = _tastes(reader)
     return [each for each in arrivals if each.group == group and not each.name.endswith(unwanted)]
 
 
 def _read(invitation: str, arrivals: Sequence[Arrival], reader: int) -> list[Copy]:
-    """It stays connected until the end, which all are sent."""
+    """It stays connected until it is sent its end."""
     (group, unwanted), count = _tastes(reader), len(_wanted(reader, arrivals))
-    with relay.subscribe(f"{group} not-name={unwanted}$\n{_END.group}", invitation=invitation) as products:
+    want = f"{group} not-name={unwanted}$\n{_end_for(reader).group}"
+    with relay.subscribe(want, invitation=invitation) as products:
         return product_copies(islice(products, count + 1))
 
 
@@ -73,10 +77,12 @@ def crowd(directory: Path, readers: int, size: int, count: int, rate: float) -> 
         departures = dict(zip(arrivals, sender.play(arrivals), strict=True))
         cost = usage.processor_seconds(sender.processes()) - before
         memory = usage.private_memory(sender.processes())
-        sender.play([_END])
-        received = [copies for each in reading for copies in each.get(sites.DELIVERY_SECONDS)]
+        received = []
+        for share, result in zip(shares, reading, strict=True):
+            sender.play([_end_for(share.start)])
+            received += result.get(sites.DELIVERY_SECONDS)
     delays = []
     for reader, copies in enumerate(received):
-        *times, _ = check([*(wanted := _wanted(reader, arrivals)), _END], copies)
+        *times, _ = check([*(wanted := _wanted(reader, arrivals)), _end_for(reader)], copies)
         delays += [came - departures[each] for each, came in zip(wanted, times, strict=True)]
     return Served(cost / len(delays), delays, memory)

@@ -40,7 +40,7 @@ def reopen(directory: Path, bundles: int) -> float:
         writer.start()
         writer.join()
         assert writer.exitcode == 0
-        for path in site.iterdir():
+        for path in filter(Path.is_file, site.iterdir()):
             with path.open("rb") as file:
                 os.fsync(file)
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
