@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import TypeAlias
 
 import trio
 
@@ -19,7 +18,7 @@ from benchmarks.workloads import WANT, Copy, check, content, copy_of, product_co
 from relay.demo.sandbox import LocalSite
 from relay.demo.workload import Arrival
 
-_Products: TypeAlias = Sequence[tuple[str, str, bytes]]
+type _Products = Sequence[tuple[str, str, bytes]]
 
 
 def _publishing(

@@ -23,7 +23,7 @@ def _through(
 def _rates(arrivals: Sequence[Arrival]) -> tuple[float, float]:
     encoding, texts = _through(textsafe.encode, [[content(arrival)] for arrival in arrivals])
     decoding, restored = _through(textsafe.decode, texts)
-    check(arrivals, map(copy_of, (arrival.name for arrival in arrivals), restored))
+    check(arrivals, map(copy_of, (arrival.name for arrival in arrivals), restored, strict=True))
     return encoding, decoding
 
 

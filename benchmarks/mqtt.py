@@ -139,7 +139,9 @@ def bridge_out(directory: Path, arrivals: Sequence[Arrival]) -> float:
 def bare_out(directory: Path, arrivals: Sequence[Arrival]) -> float:
     with _broker(directory) as (_, port):
         watcher = _subscribed(_client(port, V3), qos=0)
-        sender = multiprocessing.Process(target=_publish, args=(port, V5, arrivals, True), daemon=True)
+        sender = multiprocessing.get_context("fork").Process(
+            target=_publish, args=(port, V5, arrivals, True), daemon=True
+        )
         sender.start()
         rate = _receive(watcher, arrivals)
         sender.join()

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 RELAY = "relay"
 
-Run: TypeAlias = Callable[[Path], Any]
+type Run = Callable[[Path], Any]
 """One measurement, with its files below that directory. It raises if a product is lost or damaged."""
 
 

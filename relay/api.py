@@ -6,7 +6,6 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 from relay import limits
 from relay.consumer import AsyncProducts, Products, Supply
@@ -18,8 +17,8 @@ from relay.subscriptions.parsing import load_subscription, parse_subscription
 from relay.subscriptions.subscription import Subscription
 from relay.words import parse_time
 
-Location: TypeAlias = str | os.PathLike[str]
-Moment: TypeAlias = str | float | datetime
+type Location = str | os.PathLike[str]
+type Moment = str | float | datetime
 """Text like `10m` or `2027-01-02T08:00`, Unix seconds, or a datetime."""
 
 

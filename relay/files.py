@@ -69,19 +69,14 @@ def sync_many(devices: dict[str, int]) -> None:
                 with suppress(FileNotFoundError, NotADirectoryError):
                     sync(path)
             return
+    from relay.linux import syncfs
+
     synced = set()
     for path, device in devices.items():
         if device not in synced:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                sync(path, _sync_file_system)
+                sync(path, syncfs)
                 synced.add(device)
-
-
-def _sync_file_system(descriptor: int) -> None:
-    import ctypes
-
-    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def write_at(descriptor: int, offset: int, *pieces: bytes | bytearray | memoryview) -> None:

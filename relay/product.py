@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from blake3 import blake3
 from msgspec import Struct
@@ -17,8 +17,8 @@ GROUP_SYNTAX = r"[a-z0-9_+-]+(?:\.[a-z0-9_+-]+)*"
 SITES_GROUP = "relay.sites"
 """Each site notes here who comes and goes. Only a pattern that starts with `relay.` selects it."""
 
-Buffer: TypeAlias = bytes | bytearray | memoryview
-Attributes: TypeAlias = Mapping[str, str | int]
+type Buffer = bytes | bytearray | memoryview
+type Attributes = Mapping[str, str | int]
 
 
 class Product(Struct, frozen=True, eq=False):

@@ -15,7 +15,7 @@ class Ranges:
         self.bounds = list(bounds)
 
     @classmethod
-    def span(cls, start: int, end: int) -> "Ranges":
+    def span(cls, start: int, end: int) -> Ranges:
         return cls((start, end) if start < end else ())
 
     @property
@@ -44,30 +44,30 @@ class Ranges:
         index = bisect_right(self.bounds, start)
         return start < end and (index % 2 == 1 or index < bisect_left(self.bounds, end))
 
-    def within(self, start: int, end: int) -> "Ranges":
+    def within(self, start: int, end: int) -> Ranges:
         if start >= end:
             return Ranges()
         low, high = bisect_right(self.bounds, start), bisect_left(self.bounds, end)
         return Ranges([start] * (low % 2) + self.bounds[low:high] + [end] * (high % 2))
 
-    def __and__(self, other: "Ranges") -> "Ranges":
+    def __and__(self, other: Ranges) -> Ranges:
         common, bounds = Ranges(), iter(self.bounds)
         for start in bounds:
             common.bounds += other.within(start, next(bounds)).bounds
         return common
 
-    def __ior__(self, other: "Ranges") -> "Ranges":
+    def __ior__(self, other: Ranges) -> Ranges:
         bounds = iter(other.bounds[:])
         for start in bounds:
             self.add(start, next(bounds))
         return self
 
-    def __or__(self, other: "Ranges") -> "Ranges":
+    def __or__(self, other: Ranges) -> Ranges:
         union = Ranges(self.bounds)
         union |= other
         return union
 
-    def __isub__(self, other: "Ranges") -> "Ranges":
+    def __isub__(self, other: Ranges) -> Ranges:
         if (ours := self.bounds) and (theirs := other.bounds):
             low, high = bisect_right(theirs, ours[0]), bisect_left(theirs, ours[-1])
             bounds = iter(theirs[low - low % 2 : high + high % 2])
@@ -75,7 +75,7 @@ class Ranges:
                 self.remove(start, next(bounds))
         return self
 
-    def __sub__(self, other: "Ranges") -> "Ranges":
+    def __sub__(self, other: Ranges) -> Ranges:
         rest = Ranges(self.bounds)
         if other.bounds:
             rest -= other

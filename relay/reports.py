@@ -4,14 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from logging import getLogger
-from typing import Any, TypeAlias
+from typing import Any
 
 from relay.errors import Reason
 from relay.words import printable
 
 log = getLogger("relay")
 
-Report: TypeAlias = Callable[[Reason, str, int], None]
+type Report = Callable[[Reason, str, int], None]
 """Takes the reason for a refusal or drop, a sentence, and how many things it concerns."""
 
 _PERIOD = 60.0

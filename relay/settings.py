@@ -5,16 +5,14 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from os.path import expanduser
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 
 from relay.errors import RelayError
 from relay.words import parse_size
 
-Table: TypeAlias = dict[str, Any]
-
-T = TypeVar("T")
+type Table = dict[str, Any]
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):
@@ -32,7 +30,7 @@ class UnknownKey(Mistake):
     pass
 
 
-def read_table(table: Table, fields: type[T], examples: Mapping[str, str]) -> T:
+def read_table[T](table: Table, fields: type[T], examples: Mapping[str, str]) -> T:
     """`examples` has a value, as it would be typed, for every key."""
     try:
         return msgspec.convert(table, fields)
@@ -47,7 +45,7 @@ def read_table(table: Table, fields: type[T], examples: Mapping[str, str]) -> T:
     raise Mistake(key, f"{key}: {problem}. Write it like {key} = {examples[key]}.", within)
 
 
-def parsed(key: str, parse: Callable[[str], T], value: object, within: tuple[str, int] | None = None) -> T:
+def parsed[T](key: str, parse: Callable[[str], T], value: object, within: tuple[str, int] | None = None) -> T:
     try:
         return parse(str(value))
     except RelayError as error:

@@ -24,7 +24,7 @@ class Place:
     """Bytes a second in each direction, shared by all of its connections."""
     loss: float = 0.0
 
-    def delay_to(self, other: "Place") -> float:
+    def delay_to(self, other: Place) -> float:
         here, there = math.radians(self.latitude), math.radians(other.latitude)
         across = math.cos(math.radians(self.longitude - other.longitude))
         cosine = math.sin(here) * math.sin(there) + math.cos(here) * math.cos(there) * across
@@ -39,7 +39,7 @@ class Host:
         self.partitions: set[int] = set()
         self.sending_until = self.receiving_until = 0.0
 
-    def reaches(self, other: "Host") -> bool:
+    def reaches(self, other: Host) -> bool:
         return not other.outages and self.partitions == other.partitions
 
 

@@ -48,7 +48,7 @@ class Site:
         *,
         is_reader: bool,
         wires: Wires,
-        listeners: Mapping[str, "Site"],
+        listeners: Mapping[str, Site],
         shared: Shared,
         random: Random,
     ) -> None:
@@ -159,7 +159,7 @@ class Site:
         else:
             node.dialler.unreachable(dial.address, problem)
 
-    def _connect(self, node: Node, dial: Dial, remote: "Site") -> None:
+    def _connect(self, node: Node, dial: Dial, remote: Site) -> None:
         if not remote.node or remote.host.outages:
             self._fail(node, dial, "the connection was closed")
             return

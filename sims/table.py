@@ -32,5 +32,6 @@ def _percentage(share: float) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for first, *rest in rows
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:], strict=True)])
+        for first, *rest in rows
     )

@@ -35,7 +35,7 @@ class Wires:
 
 
 class End:
-    other: "End"
+    other: End
 
     def __init__(self, wires: Wires, process: Process, node: Node, link: Link, remote: Host) -> None:
         self.process = process

@@ -20,6 +20,7 @@ from pkgutil import walk_packages
 from tempfile import TemporaryFile
 
 import relay
+from relay import linux
 from relay.demo.sandbox import RELAY
 from relay.process import prepare_process
 
@@ -112,7 +113,7 @@ class Fork:
 
     def wait(self, timeout=None):
         if self.returncode is None:
-            waiter, ending = select.poll(), os.pidfd_open(self.pid)
+            waiter, ending = select.poll(), linux.pidfd_open(self.pid)
             try:
                 waiter.register(ending, select.POLLIN)
                 if not waiter.poll(timeout and timeout * 1000):

@@ -1,6 +1,6 @@
 import os
 
-from relay import files
+from relay import files, linux
 
 
 def test_a_file_is_synced_though_its_directory_may_not_be_opened(tmp_path, monkeypatch):
@@ -12,6 +12,6 @@ def test_a_file_is_synced_though_its_directory_may_not_be_opened(tmp_path, monke
     (path := tmp_path / "product").touch()
     synced = []
     monkeypatch.setattr(os, "open", open_unless_directory)
-    monkeypatch.setattr(files, "_sync_file_system", lambda each: synced.append(os.fstat(each).st_dev))
+    monkeypatch.setattr(linux, "syncfs", lambda each: synced.append(os.fstat(each).st_dev))
     files.sync_many({str(path): path.stat().st_dev})
     assert synced == [path.stat().st_dev]

@@ -108,7 +108,7 @@ class Queue:
         found: list[Entry] = []
 
         def visit(
-            product: "ctypes._Pointer[_Product]", inserted: "ctypes._Pointer[_Timestamp]", _: object
+            product: ctypes._Pointer[_Product], inserted: ctypes._Pointer[_Timestamp], _: object
         ) -> None:
             header, stamp = product.contents, inserted.contents
             start = ctypes.c_void_p.from_buffer(header, _Product.data.offset)

@@ -162,7 +162,7 @@ class Ldm:
             raise LdmError(f"{tool} exited with status {result.returncode}:\n{complaint}")
         return result.stdout
 
-    def spawn(self, tool: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+    def spawn(self, tool: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
         """Start one of LDM's tools, which is killed on leaving. `options` are those of Popen."""
         command, environment = self._command(tool, *arguments), self._environment()
         process = subprocess.Popen(command, cwd=self.home, env=environment, process_group=0, **options)

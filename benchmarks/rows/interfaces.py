@@ -5,7 +5,6 @@ from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from statistics import median
-from typing import TypeAlias
 
 from benchmarks import (
     actions,
@@ -28,7 +27,7 @@ from benchmarks.systems.ldm import Ldm
 from benchmarks.workloads import MB, idd, uniform
 from relay.demo.workload import Arrival
 
-Work: TypeAlias = Callable[[Path, Sequence[Arrival]], float]
+type Work = Callable[[Path, Sequence[Arrival]], float]
 
 _SMALL, _MEDIUM, _LARGE = 2000, 100_000, 20 * MB
 

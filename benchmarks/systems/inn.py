@@ -30,7 +30,7 @@ _ARTICLE = (
 
 
 class Inn(Node):
-    upstreams: Sequence["Inn"]
+    upstreams: Sequence[Inn]
 
     def _create(self) -> None:
         self._address = self.bed.free_address()

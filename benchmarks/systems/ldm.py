@@ -31,7 +31,7 @@ def _signature(arrival: Arrival) -> bytes:
 
 
 class Ldm(Node):
-    upstreams: Sequence["Ldm"]
+    upstreams: Sequence[Ldm]
     server: ldm.Ldm
 
     def _create(self) -> None:

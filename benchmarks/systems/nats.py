@@ -57,7 +57,7 @@ class Client:
 
 
 class Nats(Node):
-    upstreams: Sequence["Nats"]
+    upstreams: Sequence[Nats]
 
     def _create(self) -> None:
         self._program = program("nats-server")

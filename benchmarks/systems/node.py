@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from signal import Signals
-from typing import TypeAlias
 
 from psutil import Process
 
@@ -15,7 +14,7 @@ from benchmarks.sites import Testbed
 from benchmarks.workloads import GROUP, Copy, check
 from relay.demo.workload import Arrival
 
-Action: TypeAlias = Callable[[], object]
+type Action = Callable[[], object]
 
 _PROBE = Arrival(0, GROUP, "probe", 16)
 
@@ -27,7 +26,7 @@ class Node(ABC):
     bed: Testbed
     room: Sequence[Arrival]
     """What its store must be able to hold."""
-    upstreams: Sequence["Node"] = ()
+    upstreams: Sequence[Node] = ()
     _: KW_ONLY
     host: Host | None = None
     names: str = ""
@@ -101,7 +100,7 @@ class Node(ABC):
         usage.send_signal(processes, how)
 
 
-System: TypeAlias = type[Node]
+type System = type[Node]
 
 
 def start(*nodes: Node) -> None:

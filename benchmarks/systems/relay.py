@@ -15,7 +15,7 @@ from relay.words import DEFAULT_PORT
 
 
 class Relay(Node):
-    upstreams: Sequence["Relay"]
+    upstreams: Sequence[Relay]
     site: LocalSite
 
     def _create(self) -> None:

@@ -35,7 +35,7 @@ _EXPIRY_INTERVAL = 1.0
 
 
 @contextmanager
-def keeping(site_directory: Path, policy: Policy) -> Iterator["Keeper"]:
+def keeping(site_directory: Path, policy: Policy) -> Iterator[Keeper]:
     directory = site_directory / DIRECTORY
     path = directory / INDEX_FILE
     try:

@@ -26,7 +26,7 @@ _reader_option = click.option(
 
 
 @contextmanager
-def _backlogs(reader: Path | None) -> "Iterator[dict[str, Backlog]]":
+def _backlogs(reader: Path | None) -> Iterator[dict[str, Backlog]]:
     """By the name of the worker."""
     from relay.local.directory import Site
     from relay.pqact.backlog import BACKLOG_FILE, Backlog
@@ -91,7 +91,7 @@ def failures(reader: Path | None, as_json: bool) -> None:
             say("There are no failures.")
 
 
-def _print_failures(backlog: "Backlog", as_json: bool) -> int:
+def _print_failures(backlog: Backlog, as_json: bool) -> int:
     count = 0
     for job, moment, error in backlog.failures():
         step, product, count = job.step, job.product, count + 1

@@ -42,7 +42,7 @@ def check(ldm_conf: str | None, as_json: bool) -> None:
     report_problems(sorted(checker.problems), as_json, f"Checked {names}{rules}:")
 
 
-def report_problems(problems: "Sequence[Problem]", as_json: bool, preamble: str) -> None:
+def report_problems(problems: Sequence[Problem], as_json: bool, preamble: str) -> None:
     """It exits with 1 if any is an error."""
     for problem in problems:
         if as_json:

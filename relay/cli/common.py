@@ -92,7 +92,7 @@ def print_json(value: Any) -> None:
     sys.stdout.write(line + "\n")
 
 
-def print_product(product: "Product", as_json: bool, **extra: Any) -> None:
+def print_product(product: Product, as_json: bool, **extra: Any) -> None:
     if as_json:
         print_json(product.as_dict() | extra)
     else:
@@ -124,7 +124,7 @@ def check_period(since: float, until: float | None) -> None:
         raise RelayError("--until is earlier than --since. Swap them.")
 
 
-def rights_in(patterns: str | None) -> "Patterns":
+def rights_in(patterns: str | None) -> Patterns:
     from relay.subscriptions.parsing import load_subscription
     from relay.subscriptions.patterns import Patterns
 

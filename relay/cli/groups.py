@@ -74,7 +74,7 @@ def _forget(patterns: str | None) -> None:
     say(f"Forgot the statistics of {counted(count, 'group')}.")
 
 
-def _catalogue(invitation: str | None, local: bool) -> "Catalogue":
+def _catalogue(invitation: str | None, local: bool) -> Catalogue:
     from relay.local.directory import Site
     from relay.site.inquiry.catalogue import catalogue_of, gather
     from relay.site.inquiry.visiting import Caller
@@ -89,7 +89,7 @@ def _catalogue(invitation: str | None, local: bool) -> "Catalogue":
     return catalogue
 
 
-def _branches(chosen: Sequence["Group"]) -> dict[tuple[str, ...], list["Group"]]:
+def _branches(chosen: Sequence[Group]) -> dict[tuple[str, ...], list[Group]]:
     """The groups of each row. A branch's key ends with a star, and it has a row only if it forks."""
     rows: defaultdict[tuple[str, ...], list[Group]] = defaultdict(list)
     for group in sorted(chosen, key=lambda group: group.name.split(".")):
@@ -101,7 +101,7 @@ def _branches(chosen: Sequence["Group"]) -> dict[tuple[str, ...], list["Group"]]
     return {key: below for key, below in rows.items() if deepest[below[0].name, len(below)] == key}
 
 
-def _tree(chosen: Sequence["Group"], depth: int | None, *, marks: bool) -> Iterator[str]:
+def _tree(chosen: Sequence[Group], depth: int | None, *, marks: bool) -> Iterator[str]:
     rows = _branches(chosen)
     levels = {
         key: sum((*key[:end], "*") in rows for end in range(1, len(key) - (key[-1] == "*"))) for key in rows
@@ -128,7 +128,7 @@ def _tree(chosen: Sequence["Group"], depth: int | None, *, marks: bool) -> Itera
         yield from wrapped("", f"For more, give a branch's pattern, or --depth {depth + 1}.", 0)
 
 
-def _row(label: str, below: Sequence["Group"], marks: bool) -> list[Cell]:
+def _row(label: str, below: Sequence[Group], marks: bool) -> list[Cell]:
     products, size = sum(each.hourly_products for each in below), sum(each.hourly_bytes for each in below)
     taken = sum(each.taken for each in below)
     mark = Toned("yes" if taken == len(below) else "part" if taken else "", "ok")
@@ -144,7 +144,7 @@ def _row(label: str, below: Sequence["Group"], marks: bool) -> list[Cell]:
     ]
 
 
-def _cost(chosen: Sequence["Group"], subscription: "Subscription", patterns: str | None) -> Iterator[str]:
+def _cost(chosen: Sequence[Group], subscription: Subscription, patterns: str | None) -> Iterator[str]:
     products, size = sum(each.hourly_products for each in chosen), sum(each.hourly_bytes for each in chosen)
     peak = sum(each.peak_hourly_bytes for each in chosen) + _RECORD_OVERHEAD * products
     is_filtered = any(not terms.unfiltered for each in chosen if (terms := subscription.terms(each.name)))
@@ -172,7 +172,7 @@ def _queue_size(size: float) -> str:
     return format_size(math.ceil(size / step) * step).replace(" ", "")
 
 
-def _remarks(catalogue: "Catalogue", subscription: "Subscription", *, is_empty: bool) -> Iterator[str]:
+def _remarks(catalogue: Catalogue, subscription: Subscription, *, is_empty: bool) -> Iterator[str]:
     if is_empty and catalogue.groups:
         yield f"None of the {len(catalogue.groups):,} groups on offer matches. `relay groups` shows them."
     elif is_empty:

@@ -248,7 +248,7 @@ def _some_feed(text: str) -> int:
     return feedtype
 
 
-def _setup(site: Site) -> "Setup":
+def _setup(site: Site) -> Setup:
     """The `[ldm]` table alone. Loading the whole config would double the time that pqinsert takes."""
     import tomllib
 

@@ -32,7 +32,7 @@ def errors_are_unknown() -> Iterator[None]:
 
 
 def snapshot_of(site: Site) -> Snapshot:
-    def identity() -> "tuple[str, Sequence[Pass]]":
+    def identity() -> tuple[str, Sequence[Pass]]:
         from relay.site.credentials import load_credentials
 
         credentials = load_credentials(site)

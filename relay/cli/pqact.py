@@ -94,12 +94,12 @@ def try_(file: str, name: str | None, as_json: bool, **given: Any) -> None:
                 click.echo("  " * (name is None) + printable(_described(firing)))
 
 
-def _described(firing: "Firing") -> str:
+def _described(firing: Firing) -> str:
     options = [f"-{name}" for name, chosen in asdict(firing.options).items() if chosen]
     return f"{firing.rule.file}:{firing.rule.line}: {shlex.join([firing.action, *options, *firing.args])}"
 
 
-def _read_products(defaults: dict[str, Any]) -> Iterator["Product"]:
+def _read_products(defaults: dict[str, Any]) -> Iterator[Product]:
     if sys.stdin.isatty():
         raise RelayError("Give a NAME to try, or pipe in headers, as from `relay ls --json`.")
     for number, line in enumerate(sys.stdin.buffer, 1):
@@ -108,14 +108,14 @@ def _read_products(defaults: dict[str, Any]) -> Iterator["Product"]:
                 yield _product(defaults | json.loads(line))
         except RelayError as error:
             raise RelayError(f"Line {number} of the input: {error}") from None
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        except ValueError, TypeError, KeyError, AttributeError, OverflowError:
             raise RelayError(
                 f"Line {number} of the input is not a header. Write one JSON object a line, like "
                 '{"feedtype": "DDPLUS", "name": "SAUS70 KWBC 021200", "created": 1798891200, "seq": 1}.'
             ) from None
 
 
-def _product(header: dict[str, Any]) -> "Product":
+def _product(header: dict[str, Any]) -> Product:
     from relay.product import Product, decode_name, encode_name, parse_group
     from relay.subscriptions import feedtypes
 

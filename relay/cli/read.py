@@ -93,7 +93,7 @@ def read(
         sys.exit(128 + stopped_by)
 
 
-def _keep(folder: "Folder | None", as_json: bool, products: Iterable[Product]) -> None:
+def _keep(folder: Folder | None, as_json: bool, products: Iterable[Product]) -> None:
     for product in products:
         file = folder.write(product) if folder and not product.on_demand else None
         print_product(product, as_json, file=file)
@@ -102,10 +102,10 @@ def _keep(folder: "Folder | None", as_json: bool, products: Iterable[Product]) -
 
 def _act(
     reader: Callable[..., Supply],
-    setup: "Setup",
+    setup: Setup,
     state: Path,
-    own: list["Ward"],
-    folder: "Folder | None",
+    own: list[Ward],
+    folder: Folder | None,
     keep: Callable[[Iterable[Product]], None],
     *,
     follow: bool,

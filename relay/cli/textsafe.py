@@ -84,7 +84,7 @@ def _chunks(source: str) -> Iterator[bytes]:
         yield from iter(partial(file.read, textsafe.BLOCK_SIZE), b"")
 
 
-def _decoded(sources: Sequence[str]) -> "Iterator[Product | Iterator[bytes]]":
+def _decoded(sources: Sequence[str]) -> Iterator[Product | Iterator[bytes]]:
     """Each product once it is whole, and the blocks of each encoding that has no label."""
     with ExitStack() as cleanup:
         articles = None
@@ -100,7 +100,7 @@ def _decoded(sources: Sequence[str]) -> "Iterator[Product | Iterator[bytes]]":
             articles.check_finished()
 
 
-def _collection(cleanup: ExitStack) -> "Collection":
+def _collection(cleanup: ExitStack) -> Collection:
     """Importing this takes longer than decoding 10 MB."""
     from tempfile import SpooledTemporaryFile
 
@@ -122,7 +122,7 @@ def _naming(source: str) -> Iterator[None]:
         raise DamagedError(f"{source}: {error}" if source else str(error)) from None
 
 
-def _write(chunks: "Iterable[Buffer]", sources: Sequence[str], output: str) -> None:
+def _write(chunks: Iterable[Buffer], sources: Sequence[str], output: str) -> None:
     if output == "-" and any(map(_is_standard_output, sources)):
         raise RelayError("Standard output is the input file. Use -o to convert a file in place.")
     with open_output(output) as sink:

@@ -92,12 +92,12 @@ class _Output:
         self.published = self.duplicates = 0
         self._as_json = as_json
 
-    def receipts(self, receipts: list[tuple[str, "Receipt"]]) -> None:
+    def receipts(self, receipts: list[tuple[str, Receipt]]) -> None:
         for path, receipt in receipts:
             self._print(path, receipt)
         sys.stdout.flush()
 
-    def _print(self, path: str, receipt: "Receipt") -> None:
+    def _print(self, path: str, receipt: Receipt) -> None:
         self.published += not receipt.duplicate
         self.duplicates += receipt.duplicate
         if self._as_json:

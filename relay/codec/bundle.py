@@ -127,14 +127,14 @@ class Bundle:
     def body(self, index: int) -> memoryview:
         return memoryview(self.bodies)[self._offsets[index] : self._offsets[index + 1]]
 
-    def without(self, indexes: Collection[int]) -> "Bundle":
+    def without(self, indexes: Collection[int]) -> Bundle:
         if self.absent.issuperset(indexes):
             return self
         absent = self.absent.union(indexes)
         bodies = b"".join(self.body(index) for index in self.present if index not in absent)
         return Bundle(self.seal, bodies, absent, self.header, self.start)
 
-    def merged(self, other: "Bundle") -> "Bundle":
+    def merged(self, other: Bundle) -> Bundle:
         """The bodies of two copies of one bundle, together."""
         bodies = b"".join((other if i in self.absent else self).body(i) for i in range(self.count))
         return Bundle(self.seal, bodies, self.absent & other.absent, self.header, self.start)

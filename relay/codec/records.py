@@ -1,7 +1,7 @@
 """Typed records as CBOR arrays, checked field by field on the way in."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -20,9 +20,6 @@ SiteId = Annotated[bytes, Meta(min_length=SITE_ID_BYTES, max_length=SITE_ID_BYTE
 Group = Annotated[str, Meta(pattern=rf"\A{GROUP_SYNTAX}\Z", max_length=limits.GROUP_LENGTH)]
 Name = Annotated[bytes, Meta(max_length=limits.NAME_BYTES)]
 
-T = TypeVar("T")
-R = TypeVar("R", bound="Record")
-
 
 class Record(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     pass
@@ -32,11 +29,11 @@ def pack(record: Any) -> bytes:
     return cbor.dumps(msgspec.to_builtins(record, builtin_types=(bytes,)))
 
 
-def unpack(data: Buffer, kind: type[T]) -> T:
+def unpack[T](data: Buffer, kind: type[T]) -> T:
     return convert(cbor.loads(data), kind)
 
 
-def unpacker(*kinds: type[R]) -> Callable[[Buffer], R]:
+def unpacker[R: Record](*kinds: type[R]) -> Callable[[Buffer], R]:
     """Reads any of some tagged records. msgspec would analyse a union of them anew for each."""
     by_tag = {kind.__struct_config__.tag: kind for kind in kinds}
 
@@ -49,7 +46,7 @@ def unpacker(*kinds: type[R]) -> Callable[[Buffer], R]:
     return unpack_any
 
 
-def convert(value: Any, kind: type[T]) -> T:
+def convert[T](value: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind, builtin_types=(bytes,))
     except msgspec.ValidationError as error:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from relay import limits
+from relay import limits, linux
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
@@ -27,10 +27,8 @@ RELAY = (sys.executable, "-P", "-m", "relay")
 # It outlives a sandbox's owner that is killed, ends its own process group, and clears up after the workers.
 _WARDEN = 'read _ || { trap "" TERM HUP; kill -TERM 0; kill -CONT 0; sleep 3; rm -rf -- "$@"; kill -KILL 0; }'
 
-T = TypeVar("T")
 
-
-def wait_until(condition: Callable[[], T], what: str, timeout: float = 30.0, interval: float = 0.01) -> T:
+def wait_until[T](condition: Callable[[], T], what: str, timeout: float = 30.0, interval: float = 0.01) -> T:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -73,7 +71,7 @@ class LocalSite:
         return invitation
 
     def join(
-        self, invitation: Invitation, want: str | None = None, *, peers: Sequence["LocalSite"] | None = None
+        self, invitation: Invitation, want: str | None = None, *, peers: Sequence[LocalSite] | None = None
     ) -> None:
         """With `peers`, those are pinned in place of the invitation's addresses."""
         if peers is not None:
@@ -126,7 +124,7 @@ class LocalSite:
         self._forget_ended_orphans(0)
         for worker in children_of(self.process.pid) if self.process.poll() is None else ():
             with suppress(ProcessLookupError):
-                self._orphans.append(os.pidfd_open(worker))
+                self._orphans.append(linux.pidfd_open(worker))
         self.process.send_signal(how)
         self.process.wait()
         self.process = None
@@ -136,7 +134,7 @@ class LocalSite:
         self._forget_ended_orphans(2 * limits.WORKER_STOP_WAIT)
         for orphan in self._orphans:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(orphan, signal.SIGKILL)
+                linux.pidfd_send_signal(orphan, signal.SIGKILL)
         self._forget_ended_orphans(limits.MINUTE)
 
     def _forget_ended_orphans(self, patience: float) -> None:
@@ -190,11 +188,11 @@ class Sandbox:
         for site in starting:
             site.wait_until_running()
 
-    def spawn(self, *arguments: str | Path, **options: Any) -> "Popen[bytes]":
+    def spawn(self, *arguments: str | Path, **options: Any) -> Popen[bytes]:
         """Start a `relay` command. `options` are those of Popen."""
         return self.run([*RELAY, *arguments], **options)
 
-    def run(self, command: Sequence[str | Path], **options: Any) -> "Popen[bytes]":
+    def run(self, command: Sequence[str | Path], **options: Any) -> Popen[bytes]:
         if not options.get("start_new_session"):
             options.setdefault("process_group", self._warden.pid)
         self._commands = [each for each in self._commands if each.returncode is None]

@@ -4,13 +4,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from math import inf, log2
-from typing import TypeAlias
 
 from msgspec import Struct
 
 from relay.insight.snapshot import Latency, Point, Traffic
 
-Histogram: TypeAlias = dict[int, int]
+type Histogram = dict[int, int]
 """Products by bucket of latency. Each bucket is a quarter of a doubling wide."""
 
 _SHORTEST = 0.0001

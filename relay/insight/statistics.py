@@ -41,7 +41,7 @@ class Passing(Struct, gc=False):
     """It had come through another network."""
 
     @classmethod
-    def of(cls, entry: Entry, received: float) -> "Passing":
+    def of(cls, entry: Entry, received: float) -> Passing:
         bundle = entry.bundle
         columns = bundle.columns
         names, sizes, created = columns.names, columns.sizes, columns.created
@@ -185,7 +185,7 @@ def load_statistics(directory: Path, now: float) -> Statistics:
         return msgspec.msgpack.decode((directory / STATISTICS_FILE).read_bytes(), type=Statistics)
     except FileNotFoundError:
         pass
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         log.warning("%s is damaged, so the statistics start afresh", directory / STATISTICS_FILE)
     return Statistics(now)
 

@@ -9,7 +9,6 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -44,7 +43,7 @@ class Arrival(Struct, array_like=True, omit_defaults=True, gc=False):
     refusal: str = ""
 
     @classmethod
-    def of(cls, entry: Entry, position: int, received: float) -> "Arrival":
+    def of(cls, entry: Entry, position: int, received: float) -> Arrival:
         bundle = entry.bundle
         columns, key = bundle.columns, bundle.seal[:KEY_BYTES]
         arrival = cls(received, bundle.group, columns.names, columns.all_ids, entry.via, key, position)
@@ -60,10 +59,7 @@ class Departure(Struct, array_like=True, omit_defaults=True, gc=False):
     absent: Sequence[int] = ()
 
 
-Note = TypeVar("Note", Arrival, Departure)
-
-
-class Trail(Generic[Note]):
+class Trail[Note: (Arrival, Departure)]:
     """One process writes, and any may search."""
 
     def __init__(self, site_directory: Path, kind: type[Note]) -> None:

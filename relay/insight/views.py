@@ -1,7 +1,7 @@
 """Getting a site's views, whether or not its daemon is running. Each call blocks until it is answered."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,7 +14,6 @@ from relay.local.directory import Site
 if TYPE_CHECKING:
     from relay.trust.passes import Pass
 
-T = TypeVar("T")
 
 _STOPPED = Problem("critical", "stopped", "relayd is not running.", "Start it with relayd.")
 _FROZEN = Problem(
@@ -25,7 +24,7 @@ _FROZEN = Problem(
 )
 
 
-def read_snapshot(site: Site, identity: "Callable[[], tuple[str, Sequence[Pass]]] | None" = None) -> Snapshot:
+def read_snapshot(site: Site, identity: Callable[[], tuple[str, Sequence[Pass]]] | None = None) -> Snapshot:
     """`identity` gives the site's name and passes, and is called only if the daemon cannot tell them."""
     try:
         answer, trouble = control.ask(site, control.Status(), limits.STATUS_WAIT), _STOPPED
@@ -66,7 +65,7 @@ def ask_view(site: Site, view: str, **arguments: Any) -> Any:
     return answer and answer.result
 
 
-def _rows(site: Site, view: str, kind: type[T]) -> list[T] | None:
+def _rows[T](site: Site, view: str, kind: type[T]) -> list[T] | None:
     rows: list[T] = []
     while (page := ask_view(site, view, start=len(rows))) is not None:
         rows += (msgspec.convert(row, kind) for row in page)

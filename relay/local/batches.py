@@ -4,7 +4,7 @@ import io
 import os
 import time
 from collections.abc import Iterator
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import msgspec
 
@@ -16,7 +16,7 @@ from relay.local import control
 from relay.local.content import check_size
 from relay.product import Attributes, Buffer, chunk_hash, chunks_of, content_digest, keyed_id, large_digest
 
-Details: TypeAlias = tuple[float | None, bytes | None, Attributes | None]
+type Details = tuple[float | None, bytes | None, Attributes | None]
 """A product's creation time, key and attributes."""
 
 _ROW_BYTES = 64
@@ -129,7 +129,7 @@ def _checked(attributes: Attributes) -> tuple[AttributeMap, int]:
     try:
         values = convert((dict(attributes),), _Attributes).values
         return values, len(msgspec.msgpack.encode(values)) + 2 * len(values)
-    except (Refusal, UnicodeEncodeError):
+    except Refusal, UnicodeEncodeError:
         raise RelayError(
             f"A product takes up to {limits.ATTRIBUTES} attributes. Their keys are text, and their values "
             f"are 64-bit integers, or text of length {limits.ATTRIBUTE_LENGTH} at most."

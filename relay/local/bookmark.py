@@ -150,7 +150,7 @@ class Bookmark:
             try:
                 self._client.send(control.Follow(self._name, (self.saved or place).position, read))
                 self._waking |= read is not None
-            except (ConnectionError, BlockingIOError):
+            except ConnectionError, BlockingIOError:
                 self._hang_up()
 
     def _hang_up(self) -> None:

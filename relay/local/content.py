@@ -4,14 +4,14 @@ import errno
 import io
 import os
 import stat
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from relay import limits
 from relay.errors import RelayError
 from relay.product import Buffer
 from relay.words import format_size
 
-Content: TypeAlias = Buffer | os.PathLike[str] | BinaryIO
+type Content = Buffer | os.PathLike[str] | BinaryIO
 
 
 def load(content: Content) -> bytes | BinaryIO:

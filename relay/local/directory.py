@@ -24,7 +24,7 @@ class Site:
         self.socket_file = self.directory / "control"
 
     @classmethod
-    def existing(cls, directory: str | os.PathLike[str] | None = None) -> "Site":
+    def existing(cls, directory: str | os.PathLike[str] | None = None) -> Site:
         site = cls(directory)
         if not site.config_file.exists():
             raise RelayError(
@@ -61,7 +61,7 @@ class Site:
         try:
             with self.socket_address() as address:
                 connection.connect(address)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             connection.close()
             return None
         return connection

@@ -73,7 +73,7 @@ class Port:
                 stream.setblocking(False)
                 stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._admit(stream, host, port)
-            except (BlockingIOError, ConnectionError):
+            except BlockingIOError, ConnectionError:
                 pass
             except OSError as error:
                 self._report(Reason.FULL, f"cannot take a connection: {cause_of(error)}", 1)

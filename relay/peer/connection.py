@@ -17,7 +17,7 @@ from OpenSSL import SSL
 from OpenSSL._util import ffi, lib, no_zero_allocator
 from trio.lowlevel import wait_readable, wait_writable
 
-from relay import limits
+from relay import limits, linux
 from relay.codec.frames import FrameReader
 from relay.peer.messages import Frame
 from relay.product import Buffer
@@ -36,7 +36,7 @@ class Connection:
         self.sent = self.received = 0
         self._socket = socket.socket(fileno=stream.socket.detach())
         self._socket.setblocking(False)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _RECORD_BYTES)
+        self._socket.setsockopt(socket.IPPROTO_TCP, linux.TCP_NOTSENT_LOWAT, _RECORD_BYTES)
         self.tls = SSL.Connection(context, None)
         lib.SSL_clear_mode(self.tls._ssl, lib.SSL_MODE_ENABLE_PARTIAL_WRITE)  # Or each record takes a call.
         (self.tls.set_connect_state if dialled else self.tls.set_accept_state)()
@@ -120,7 +120,7 @@ class Connection:
             self._unencrypted += [view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES)]
         if size >= 2 * _RECORD_BYTES:
             # What the kernel has taken cannot be overtaken by an urgent product, so it may hold one batch.
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size // 2)
+            self._socket.setsockopt(socket.IPPROTO_TCP, linux.TCP_NOTSENT_LOWAT, size // 2)
         self.sent += size
         return self._write_on()
 

@@ -46,7 +46,7 @@ class _Errand:
 
     def __init__(
         self,
-        fetcher: "Fetcher",
+        fetcher: Fetcher,
         fetch: messages.Fetch,
         asker: Link | None,
         done: Callable[[Match | None], None],

@@ -1,7 +1,6 @@
 """The product numbers that a pool's leaders have finished with. They mean the same at every member."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from blake3 import blake3
 
@@ -12,7 +11,7 @@ from relay.queue.entries import StreamKey
 from relay.queue.streams import fact_key
 from relay.ranges import Ranges
 
-Row: TypeAlias = tuple[bytes, list[int]]
+type Row = tuple[bytes, list[int]]
 """A stream's tag, and the bounds of some of its numbers."""
 
 _ROW_WEIGHT = 4
@@ -39,7 +38,7 @@ class Finished(dict[bytes, Ranges]):
         for tag, bounds in rows:
             self.add(tag, Ranges(bounds))
 
-    def merge(self, other: "Finished") -> "Finished":
+    def merge(self, other: Finished) -> Finished:
         for tag, numbers in other.items():
             self.add(tag, numbers)
         return self

@@ -3,12 +3,11 @@
 import resource
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeAlias
 
 from relay import limits
 from relay.words import plain_address
 
-Guest: TypeAlias = Callable[[], object]
+type Guest = Callable[[], object]
 """What ends a connection also stands for it."""
 
 

@@ -335,7 +335,7 @@ class Frame(NamedTuple):
         return frame_start(pack(self.message), len(self.body))
 
     @classmethod
-    def decode(cls, head: Buffer, body: Buffer) -> "Frame":
+    def decode(cls, head: Buffer, body: Buffer) -> Frame:
         return cls(_unpack_message(head), body)
 
 

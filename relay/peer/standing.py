@@ -1,7 +1,6 @@
 """Flooding revocations and renewals, and ending the links of those whose passes no longer hold."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from relay import limits
 from relay.errors import Refusal
@@ -15,8 +14,6 @@ from relay.trust.passes import Chain, Pass
 from relay.words import format_time
 
 _PER_MESSAGE = 16
-
-T = TypeVar("T")
 
 
 class Standing:
@@ -104,6 +101,6 @@ class Standing:
             self._directory.announce_soon()
 
 
-def _send(link: Link, kind: Callable[[list[T]], messages.Message], items: Sequence[T]) -> None:
+def _send[T](link: Link, kind: Callable[[list[T]], messages.Message], items: Sequence[T]) -> None:
     for start in range(0, len(items), _PER_MESSAGE):
         link.send(kind(list(items[start : start + _PER_MESSAGE])))

@@ -2,14 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias
 
 from relay import limits
 from relay.peer.clock import Alarm
 from relay.peer.context import Context
 from relay.peer.link import Link
 
-Job: TypeAlias = Callable[[], None]
+type Job = Callable[[], None]
 
 
 class Turns:

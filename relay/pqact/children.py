@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from relay import limits
+from relay import limits, linux
 from relay.pqact.jobs import Failure
 from relay.product import Buffer
 from relay.words import format_ending
@@ -31,7 +31,9 @@ def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
 def staged(pieces: Iterable[Buffer], size: int) -> IO[bytes]:
     """A file with no name for a child to read. Unlike a pipe, it is not cut short if this process dies."""
     try:
-        with open(os.memfd_create("input"), "wb") if size <= limits.PIPE_BYTES else TemporaryFile() as file:
+        with (
+            open(linux.memfd_create(b"input"), "wb") if size <= limits.PIPE_BYTES else TemporaryFile() as file
+        ):
             file.writelines(pieces)
             file.seek(0)
             return open(os.dup(file.fileno()), "rb")
@@ -75,7 +77,7 @@ class Child:
         assert source
         self._input, self._output = source, self._process.stdout
         self.pid = self._process.pid
-        self._ended = os.pidfd_open(self.pid)
+        self._ended = linux.pidfd_open(self.pid)
         for pipe in filter(None, (self._process.stdin, self._output)):
             os.set_blocking(pipe.fileno(), False)
 

@@ -237,7 +237,7 @@ class Engine:
             self.backlog.commit()
             return bool(self._decoders)
 
-    def __enter__(self) -> "Engine":
+    def __enter__(self) -> Engine:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

@@ -164,6 +164,6 @@ class Feeder:
             try:
                 self.child.hand_over(pieces)
                 done += self._pop(1)
-            except (OSError, RelayError):
+            except OSError, RelayError:
                 self.child.kill()  # Or it would take the end of its input for the end of the product.
         return done

@@ -120,7 +120,7 @@ def created_of(path: str) -> float | None:
     """When the product that overwrote a file was made, if the file says."""
     try:
         return float(os.getxattr(path, _CREATED))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -29,7 +29,7 @@ class Step(Struct, frozen=True):
     """For a command that is waited for, the files that it names and that its product has just overwritten."""
 
     @classmethod
-    def of(cls, rule: Rule, listing: Listing) -> "Step":
+    def of(cls, rule: Rule, listing: Listing) -> Step:
         directory = os.path.join(listing.directory.absolute(), "")
         identity = (rule.file, rule.text, directory, listing.feedtypes, listing.pattern)
         return cls(

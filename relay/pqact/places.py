@@ -93,7 +93,7 @@ def _clear(path: str, root: str, *, of_folder: bool) -> str:
 def _is_in_the_way(path: str, root: str, *, of_folder: bool) -> bool:
     try:
         mode = os.lstat(path).st_mode
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return False
     if stat.S_ISLNK(mode):
         inside = os.path.join(os.path.realpath(root), "")

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
 
 from relay.errors import RelayError
 from relay.pqact.backlog import Backlog
@@ -21,8 +20,6 @@ from relay.pqact.ruleset import RuleSet
 from relay.pqact.setup import Setup
 from relay.reports import log
 from relay.words import printable
-
-T = TypeVar("T")
 
 _SCRIPTS = (".py", ".sh", ".bash", ".csh", ".ksh", ".pl", ".php", ".awk")
 _IMPORTABLE = ("*.py", "*.pyc", "*.so", "__pycache__", "*/__init__.*")
@@ -66,7 +63,7 @@ class Rulebook:
         for path in setup.scour:
             self.expiries.update(_rooted(each, setup.directory) for each in self._load(path, _expiries))
 
-    def _load(self, path: Path, parse: Callable[[str, str], T]) -> T:
+    def _load[T](self, path: Path, parse: Callable[[str, str], T]) -> T:
         file = str(path.absolute())
         try:
             parsed = parse(text := read_text(file), file)

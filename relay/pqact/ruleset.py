@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from os import PathLike
-from typing import TypeAlias
 
 from relay import limits
 from relay.codec.bundle import Columns
@@ -17,9 +16,9 @@ from relay.subscriptions.feedtypes import ANY, FEEDTYPE_KEY, feedtype_in
 from relay.subscriptions.glibc import Regex, RegexSet
 from relay.subscriptions.patterns import PatternLists
 
-_Candidates: TypeAlias = Sequence[tuple[Rule, bool]]
+type _Candidates = Sequence[tuple[Rule, bool]]
 """Rules that may fire, each with whether its pattern must still be searched for."""
-_Shortlist: TypeAlias = tuple[Sequence[Firing], _Candidates] | None
+type _Shortlist = tuple[Sequence[Firing], _Candidates] | None
 """The firings, if all names with this shortlist have the same, or else the rules to try. None for neither."""
 
 
@@ -67,14 +66,14 @@ class RuleSet:
     @classmethod
     def parse(
         cls, text: str, file: str = "pqact.conf", feedtypes: int = ANY, pattern: Regex | None = None
-    ) -> "RuleSet":
+    ) -> RuleSet:
         """Raises RelayError, with the file and line, if any rule has an error."""
         rules, problems = parse_rules(text, file)
         raise_errors(problems)
         return cls(rules, problems, feedtypes, pattern)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "RuleSet":
+    def load(cls, path: str | PathLike[str]) -> RuleSet:
         return cls.parse(read_text(path), str(path))
 
     def _select(self, group: str, carried: str | int | None) -> frozenset[int]:

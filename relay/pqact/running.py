@@ -4,7 +4,7 @@ import select
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from relay import limits
 from relay.codec.bundle import Columns
@@ -18,7 +18,7 @@ from relay.product import Product
 _MAINTENANCE_INTERVAL = 0.25
 _EXIT_LOOK = 0.02
 
-Admit: TypeAlias = Callable[[Iterable[Product]], None]
+type Admit = Callable[[Iterable[Product]], None]
 
 
 class Owner(Protocol):

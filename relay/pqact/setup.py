@@ -36,7 +36,7 @@ class Listing(NamedTuple):
     directory: Path
     """Where relative paths start, and where commands run."""
     feedtypes: int = ANY
-    pattern: "Regex | None" = None
+    pattern: Regex | None = None
     leader_only: bool = False
     """Whether it runs at one member of a pool only."""
 
@@ -53,10 +53,10 @@ class Setup:
     """What the site's other engine runs. Its files and code are protected from this one too."""
 
     @classmethod
-    def of(cls, rules: tuple[Path, ...], directory: Path, scour: tuple[Path, ...] = ()) -> "Setup":
+    def of(cls, rules: tuple[Path, ...], directory: Path, scour: tuple[Path, ...] = ()) -> Setup:
         return cls(tuple(Listing(file, directory) for file in rules), directory, scour)
 
-    def share(self, *, leader_only: bool) -> "Setup":
+    def share(self, *, leader_only: bool) -> Setup:
         """What only a pool's leader runs, or what every member does."""
         listings = tuple(each for each in self.listings if each.leader_only == leader_only)
         others = tuple(each for each in self.listings if each.leader_only != leader_only)
@@ -121,7 +121,7 @@ def _as_list(value: str | list[str]) -> list[str]:
     return value if isinstance(value, list) else [value]
 
 
-def _pattern(text: str) -> "Regex":
+def _pattern(text: str) -> Regex:
     from relay.subscriptions.glibc import Regex, ldm_pattern
 
     return Regex(ldm_pattern(text))

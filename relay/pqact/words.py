@@ -1,7 +1,7 @@
 """A rule's arguments, split into words and parts before any product is seen."""
 
 import re
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 
 class Capture(NamedTuple):
@@ -15,7 +15,7 @@ class Time(NamedTuple):
 class Day(NamedTuple):
     """`(DD:code)`, where DD is normally a capture."""
 
-    day: tuple["Part", ...]
+    day: tuple[Part, ...]
     code: str
 
 
@@ -23,8 +23,8 @@ class Seq:
     """`(seq)`"""
 
 
-Part: TypeAlias = str | Capture | Time | Day | Seq
-Word: TypeAlias = tuple[Part, ...]
+type Part = str | Capture | Time | Day | Seq
+type Word = tuple[Part, ...]
 
 _CAPTURE = r"&|\\[0-9]|\\\([0-9]{1,9}\)"
 _TIME = r"%[-_0^#]*[0-9]{0,2}[EO]?[A-Za-z]"

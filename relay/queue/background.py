@@ -4,9 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Background:
@@ -16,7 +14,7 @@ class Background:
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         Thread(target=self._work, name=name, daemon=True).start()
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
+    def submit[T](self, work: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._jobs.put((future, work))
         return future

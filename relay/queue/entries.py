@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from types import MethodType
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -15,7 +15,7 @@ from relay.product import ID_BYTES, SITES_GROUP, Buffer, Product, decode_name
 from relay.queue.records import Record
 from relay.ranges import Ranges
 
-StreamKey: TypeAlias = tuple[bytes, str]
+type StreamKey = tuple[bytes, str]
 """An origin and a group. Products are numbered, ordered and routed by stream."""
 
 
@@ -79,7 +79,7 @@ class Entry(Struct):
         return cbor.dumps([self.bundle.seal, sorted(self.bundle.absent), *astuple(self)[1:]])
 
     @classmethod
-    def load(cls, record: Record) -> "Entry":
+    def load(cls, record: Record) -> Entry:
         seal, absent, *rest = cbor.loads(record.meta)
         return cls(Bundle(seal, record.body, absent), *rest)
 
@@ -125,7 +125,7 @@ class ChunkLabel(NamedTuple):
     number: int
 
     @classmethod
-    def load(cls, record: Record) -> "ChunkLabel":
+    def load(cls, record: Record) -> ChunkLabel:
         return cls(*cbor.loads(record.meta))
 
 

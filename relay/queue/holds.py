@@ -39,7 +39,7 @@ class Hold:
         return [self.name, self.network, self.position, *lists, self.is_site, self.own_only, self.until]
 
     @classmethod
-    def load(cls, dumped: list[Any], now: float) -> "Hold":
+    def load(cls, dumped: list[Any], now: float) -> Hold:
         name, network, position, groups, unfiltered, is_site, own_only, until = dumped
         groups, unfiltered = (tuple(map(parse_patterns, texts)) for texts in (groups, unfiltered))
         until = now + limits.CONSUMER_GRACE if until is None else until

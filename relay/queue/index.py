@@ -54,7 +54,7 @@ class Index:
                     stream.index(start, end, position)
             self._count_page(page)
 
-    def _count_page(self, page: "array[int]") -> None:
+    def _count_page(self, page: array[int]) -> None:
         self._pages.append((page[-1], len(page) // _ROW))
         self._count += len(page) // _ROW
 

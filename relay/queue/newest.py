@@ -2,15 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
 
 from relay import limits
 from relay.queue.entries import Entry
 
-K = TypeVar("K", bound=Hashable)
 
-
-class Newest(Generic[K]):
+class Newest[K: Hashable]:
     """An origin's own products go by their numbers, and different origins' by when they were created.
 
     Names beyond the ceiling are not compared, so all of their products count.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -22,7 +22,7 @@ _FIELDS = struct.Struct("<QIIQIIQdd")
 HEADER_BYTES = _GUARD.size + _FIELDS.size
 _FIRST_READ = 4096  # A small record is then read by one call.
 
-Read: TypeAlias = Callable[[int, int], bytes]
+type Read = Callable[[int, int], bytes]
 """Takes an offset and a length."""
 
 

@@ -165,7 +165,7 @@ class Ring:
         if self.synced < position:
             os.fdatasync(self._follow().descriptor)
 
-    def move_to(self, other: "Ring") -> Callable[[], None]:
+    def move_to(self, other: Ring) -> Callable[[], None]:
         """Go on in another ring's file, which has the same records and takes this one's name.
 
         Give the slow job of freeing the old file's disk, which idle readers would keep until they next read.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from relay import limits
 from relay.codec.bundle import Bundle, Columns
@@ -17,7 +17,7 @@ from relay.queue.streams import Stream
 from relay.ranges import Ranges
 from relay.words import format_size
 
-Mark: TypeAlias = tuple[int, int]
+type Mark = tuple[int, int]
 """An epoch and a position: a place in one site's queue that stays meaningful across its crashes."""
 
 

@@ -32,9 +32,9 @@ class Stream:
     """The position of its first record. Then come those of the last, and the last that was out of order."""
     last: int = -1
     last_late: int = -1
-    starts: "array[int]" = field(default_factory=_column)
-    ends: "array[int]" = field(default_factory=_column)
-    positions: "array[int]" = field(default_factory=_column)
+    starts: array[int] = field(default_factory=_column)
+    ends: array[int] = field(default_factory=_column)
+    positions: array[int] = field(default_factory=_column)
 
     def settle(self, entry: Entry, now: float) -> None:
         settled = entry.settled
@@ -123,7 +123,7 @@ class Stream:
         ]
 
     @classmethod
-    def load(cls, dumped: list[Any]) -> "Stream":
+    def load(cls, dumped: list[Any]) -> Stream:
         origin, group, serial, seen, missed, *rest = dumped
         return cls((origin, group), serial, Ranges(seen), Ranges(missed), *rest)
 

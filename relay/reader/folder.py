@@ -178,7 +178,7 @@ def _remove(path: bytes) -> None:
 def _device_of(directory: str) -> int:
     try:
         return os.stat(directory).st_dev
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return 0
 
 

@@ -35,7 +35,7 @@ class Fact(NamedTuple):
 class Delivery(NamedTuple):
     entry: Entry
     received: float
-    large: "LargeFile | None"
+    large: LargeFile | None
     stream: list[Any]
     """Its stream, and the count of ids, as they are once it has been dealt with."""
     ids: int
@@ -87,7 +87,7 @@ class NoState:
 
 class Inbox(Sink):
     def __init__(
-        self, directory: Path, state: "State | NoState", network: bytes, wake: Callable[[], None]
+        self, directory: Path, state: State | NoState, network: bytes, wake: Callable[[], None]
     ) -> None:
         self.directory = directory
         self.state = state

@@ -194,7 +194,7 @@ def _default_addresses(listen: tuple[str, int] | None) -> tuple[str, ...]:
 
 
 @contextmanager
-def editing_config(site: Site) -> Iterator["TOMLDocument"]:
+def editing_config(site: Site) -> Iterator[TOMLDocument]:
     """Change the file, keeping its comments. It is replaced only if the result is valid."""
     import tomlkit
 

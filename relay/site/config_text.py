@@ -33,7 +33,7 @@ def _folded(value: Any, within: str = "") -> Any:
         keys = Counter(key.lower() for key in value)
         if twice := next((key for key, count in keys.items() if count > 1), None):
             raise Mistake(twice, f"{twice} is set twice. Remove one.")
-        return dict(zip(keys, map(_folded, value.values(), keys), strict=True))
+        return dict(zip(keys, map(_folded, value.values(), keys, strict=True), strict=True))
     if isinstance(value, str) and "\0" in value:
         raise Mistake(within, f"{within} has a NUL in it. Remove that.")
     if isinstance(value, int) and abs(value) > 2**63:

@@ -86,7 +86,7 @@ def load_credentials(site: Site) -> Credentials:
         (public,) = {each.key for each in passes}
         if key := keys.pop(public, None):
             return Credentials(key, passes, invited, revocations, renewed, list(keys.values()))
-    except (ValueError, TypeError, Refusal, FileNotFoundError):
+    except ValueError, TypeError, Refusal, FileNotFoundError:
         pass
     raise DamagedError(
         f"{site.key_file} or {site.passes_file} is missing or damaged. Restore both from a backup."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from heapq import nlargest
 from itertools import chain, islice
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import trio
 
@@ -30,13 +30,11 @@ from relay.site.roll import states_of
 from relay.site.workers import Workers
 from relay.subscriptions.patterns import example, parse_patterns
 
-T = TypeVar("T")
-
 _REVIEW_INTERVAL = 2.0
 _THRIFT = 200  # Whatever grows with the site is redone so seldom that it takes this part of the time.
 
 
-class _Reused(Generic[T]):
+class _Reused[T]:
     """A result that is kept for as long as its cost warrants. At a small site it is always fresh."""
 
     _value: T

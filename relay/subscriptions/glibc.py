@@ -156,7 +156,7 @@ def _byte_class(members: frozenset[int]) -> str:
         return "."
     lows = sorted(each for each in members if each - 1 not in members)
     highs = sorted(each for each in members if each + 1 not in members)
-    return f"[{''.join(map(_byte_range, lows, highs))}]" if members else r"[^\x00-\xff]"
+    return f"[{''.join(map(_byte_range, lows, highs, strict=True))}]" if members else r"[^\x00-\xff]"
 
 
 def _nodes(node: Node) -> Iterator[Node]:

@@ -1,15 +1,14 @@
 """A slow search for the few patterns that RE2 cannot run: back-references, word edges and huge counts."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from relay import limits
 from relay.errors import Reason
 from relay.reports import Tally
 from relay.subscriptions.glibc_syntax import WORD, Anchor, Byte, Group, Node, Parser, Reference, Repeat
 
-Spans: TypeAlias = tuple[tuple[int, int], ...]
-_State: TypeAlias = tuple[int, Spans]
+type Spans = tuple[tuple[int, int], ...]
+type _State = tuple[int, Spans]
 
 _TALLY = Tally()
 

@@ -2,7 +2,7 @@
 
 import re
 import string
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from relay.errors import RelayError
 
@@ -45,7 +45,7 @@ class Reference(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    body: "Node"
+    body: Node
     least: int
     most: int | None
 
@@ -54,10 +54,10 @@ class Group(NamedTuple):
     """Alternatives in parentheses. The whole pattern is group 0."""
 
     number: int
-    branches: tuple[tuple["Node", ...], ...]
+    branches: tuple[tuple[Node, ...], ...]
 
 
-Node: TypeAlias = Byte | Anchor | Reference | Repeat | Group
+type Node = Byte | Anchor | Reference | Repeat | Group
 
 
 class Parser:

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, repeat
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
@@ -140,7 +140,7 @@ class PatternLists:
         return [number for number, each in deciders.items() if each.wanted and not each.overlooks(group)]
 
 
-Reach: TypeAlias = tuple[Patterns, ...]
+type Reach = tuple[Patterns, ...]
 """The groups that are in every one of these lists."""
 
 
@@ -235,7 +235,7 @@ def example(inside: Reach, outside: Reach | None = None) -> str | None:
         verdicts = [patterns.accepts(state) for patterns, state in zip(lists, states, strict=True)]
         if complete and all(verdicts[:split]) and (outside is None or not all(verdicts[split:])):
             return group
-        if outside and all(map(Patterns.accepts_all_from, outside, states[split:])):
+        if outside and all(map(Patterns.accepts_all_from, outside, states[split:], strict=True)):
             continue
         if len(seen) > limits.PATTERN_STATES:
             return f"{group}*"

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import re2
 
-Search: TypeAlias = Callable[[bytes, int, int], list[tuple[int, int]]]
+type Search = Callable[[bytes, int, int], list[tuple[int, int]]]
 """Takes a text, a start and an end. Gives the spans of the match and its groups, with (-1, -1) for none."""
 
 

@@ -41,7 +41,7 @@ def listener_key(tls: SSL.Connection) -> bytes:
     try:
         certificate = tls.get_peer_certificate(as_cryptography=True)
         key = certificate and certificate.public_key()
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+    except ValueError, UnsupportedAlgorithm, x509.InvalidVersion:
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise Refusal(Reason.STRANGER, "it speaks TLS but is not a relay; check the port")

@@ -113,6 +113,6 @@ def load_invitation(argument: str) -> Invitation:
         whole = unzipper.eof and not unzipper.unused_data
         if whole and (ticket.role, ticket.key) == (Role.INVITATION, key.public):
             return Invitation(ticket, key, addresses)
-    except (ValueError, zlib.error, RelayError):
+    except ValueError, zlib.error, RelayError:
         pass
     raise RelayError("This invitation is cut short or damaged. Copy its whole line again, and nothing else.")

@@ -95,14 +95,14 @@ class Pass:
             return not scope
         return reaches(self.publish, group) and (not scope or _reaches_all_of(self.publish, scope))
 
-    def extended(self, issuer: Key, grant: Grant) -> "Pass":
+    def extended(self, issuer: Key, grant: Grant) -> Pass:
         room = 2 if grant.role == Role.INVITATION else 1  # An invitation must leave room to accept it.
         if len(self.chain) + room > limits.CHAIN_PASSES:
             raise RelayError("This pass is too many invitations from the root. Ask the root to invite.")
         signed = issuer.sign(Purpose.PASS, self.network, pack(replace(grant, parent=self.id)))
         return Pass((*self.chain, signed))
 
-    def renewed(self, issuer: Key, expires: float) -> "Pass":
+    def renewed(self, issuer: Key, expires: float) -> Pass:
         signed = issuer.sign(Purpose.PASS, self.network, pack(replace(self.grants[-1], expires=expires)))
         return Pass((*self.chain[:-1], signed))
 

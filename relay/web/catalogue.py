@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import trio
 
@@ -18,8 +18,6 @@ from relay.subscriptions.patterns import Patterns, split_patterns
 from relay.web.access import Caller
 from relay.web.holdings import Holdings
 from relay.words import parse_time
-
-T = TypeVar("T")
 
 _PARAMETERS = ("group", "name", "since", "until", "limit", "order", "cursor")
 _TURN = 0.002
@@ -56,7 +54,7 @@ class Page(NamedTuple):
 
 
 def parse_search(parameters: Mapping[str, str]) -> Search:
-    def read(key: str, parse: Callable[[str], T], default: T) -> T:
+    def read[T](key: str, parse: Callable[[str], T], default: T) -> T:
         try:
             if len(text := parameters.get(key, "")) > limits.WEB_QUERY_LENGTH:
                 raise RelayError(f"Give at most {limits.WEB_QUERY_LENGTH:,} characters.")

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TypeAlias, TypeVar
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,8 +14,7 @@ from relay.words import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-T = TypeVar("T")
-Samples: TypeAlias = Mapping[tuple[str, ...], float | None]
+type Samples = Mapping[tuple[str, ...], float | None]
 
 _PERCENTILES = ("50", "90", "99")
 
@@ -51,7 +49,7 @@ def _single(name: str, meaning: str, number: float | None) -> Metric:
     return _family(name, meaning, "", {(): number})
 
 
-def _columns(
+def _columns[T](
     labels: str, rows: Mapping[tuple[str, ...], T]
 ) -> Callable[[str, str, Callable[[T], float | None]], Metric]:
     def column(name: str, meaning: str, value: Callable[[T], float | None]) -> Metric:

@@ -46,7 +46,7 @@ def load(site: Site) -> dict[str, Token]:
         return msgspec.json.decode(text, type=_Stored).tokens
     except FileNotFoundError:
         return {}
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         raise DamagedError(f"{path} is damaged. Delete it, and make the tokens again.") from None
 
 

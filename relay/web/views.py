@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, TypeVar
 
 import trio
 from msgspec.structs import replace
@@ -17,12 +16,10 @@ from relay.local.directory import Site
 from relay.subscriptions.patterns import covers, parse_patterns
 from relay.web.access import Caller
 
-T = TypeVar("T")
-
 _EVERYTHING = (parse_patterns("*"),)
 
 
-class Recent(Generic[T]):
+class Recent[T]:
     def __init__(self, read: Callable[[], T], lifetime: float) -> None:
         self._read = read
         self._lifetime = lifetime
@@ -40,7 +37,7 @@ class Recent(Generic[T]):
                             self._read, abandon_on_cancel=True, limiter=self._thread
                         )
                         self._stale_at = trio.current_time() + self._lifetime
-        except (trio.TooSlowError, RelayError, OSError):
+        except trio.TooSlowError, RelayError, OSError:
             raise HTTPException(503, "relayd is not answering. See its log.") from None
         return self._value
 

@@ -22,7 +22,7 @@ _OPENING_PAUSE = 1.0
 class Request:
     """One REQUEST line: an upstream process that sends one feed in the order of its queue."""
 
-    def __init__(self, tree: "LdmTree", upstream: str, downstream: str, *, primary: bool) -> None:
+    def __init__(self, tree: LdmTree, upstream: str, downstream: str, *, primary: bool) -> None:
         self.connection = Connection(tree, upstream, downstream)
         self.has_rival = False
         self._tree = tree

@@ -17,7 +17,7 @@ _RETRY_INTERVAL = 30.0
 class Newsfeed:
     """Offers go ahead of articles, as if on a connection of their own."""
 
-    def __init__(self, flood: "NntpFlood", sender: str, receiver: str) -> None:
+    def __init__(self, flood: NntpFlood, sender: str, receiver: str) -> None:
         self._flood = flood
         self._offers = Connection(flood, sender, receiver)
         self._articles = Connection(flood, sender, receiver)

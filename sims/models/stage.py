@@ -26,7 +26,7 @@ class Article(NamedTuple):
 class Connection:
     """From one site to another, with a way back for replies."""
 
-    def __init__(self, stage: "Stage", sender: str, receiver: str) -> None:
+    def __init__(self, stage: Stage, sender: str, receiver: str) -> None:
         self.sender, self.receiver = sender, receiver
         self._stage = stage
         self._hosts = stage.hosts[sender], stage.hosts[receiver]

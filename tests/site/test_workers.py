@@ -82,7 +82,7 @@ def worker(site, name="scribe", **expected):
 def has_ended(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return True
 
 

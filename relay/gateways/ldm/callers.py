@@ -35,7 +35,7 @@ def confirmed_names(address: str) -> list[str]:
     try:
         name = socket.getnameinfo((address, 0), socket.NI_NAMEREQD)[0]
         addresses = {each[4][0] for each in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return []
     return [name] if address in addresses else []
 
@@ -75,7 +75,7 @@ class Callers:
         caller.start()  # First, or `present` could take it for one that has ended.
         self._callers[number] = caller
 
-    def present(self) -> list["Caller"]:
+    def present(self) -> list[Caller]:
         for number, each in list(self._callers.items()):
             if not (is_alive := each.is_alive()):
                 del self._callers[number]
@@ -103,7 +103,7 @@ class Caller(threading.Thread, Sink):
         self.address = address
         self.standing = LdmStanding(address, format_address(address, port), "caller")
         self.standing.use(connection)
-        self._context = context
+        self._gateway = context
         self._connection = connection
         self._number = number
         self._is_feeding = is_feeding
@@ -127,7 +127,7 @@ class Caller(threading.Thread, Sink):
             self.stop()
 
     def _look_up_access(self) -> Access:
-        return Access(self._context.setup.conf, self.address, self._names)
+        return Access(self._gateway.setup.conf, self.address, self._names)
 
     def run(self) -> None:
         connection = self._connection
@@ -135,7 +135,7 @@ class Caller(threading.Thread, Sink):
             try:
                 self._serve(receiver)
             except Refusal as refusal:
-                self._context.report(refusal.reason, f"{self.standing.name}: {refusal.detail}")
+                self._gateway.report(refusal.reason, f"{self.standing.name}: {refusal.detail}")
             except (OSError, RelayError) as error:
                 if not isinstance(error, ConnectionError):
                     log.warning("Dropped %s: %s", self.standing.name, printable(describe(error)))
@@ -169,7 +169,7 @@ class Caller(threading.Thread, Sink):
             log.info(
                 "Serving %s: %s, as %s", self.standing.name, printable(str(order.wanted)), self.standing.role
             )
-            Downstream(self._context, connection, order, self.standing).run()
+            Downstream(self._gateway, connection, order, self.standing).run()
         elif server.offer:
             self.standing.role = "sender"
             self.standing.become("up")
@@ -195,7 +195,7 @@ class Caller(threading.Thread, Sink):
         if self._access.may_send(info.feedtype, info.identifier):
             return self._own_intake().wants(info)
         detail = f"{self.standing.name}: no ACCEPT entry lets it send {decode_name(info.identifier)!r}"
-        self._context.report(Reason.NO_RIGHT, detail)
+        self._gateway.report(Reason.NO_RIGHT, detail)
         return False
 
     def open_body(self, size: int) -> BinaryIO:
@@ -210,5 +210,5 @@ class Caller(threading.Thread, Sink):
             self._intake.settle(self._intake.dispatch())
 
     def _own_intake(self) -> Intake:
-        self._intake = self._intake or Intake(self._context)
+        self._intake = self._intake or Intake(self._gateway)
         return self._intake

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import BinaryIO, TypeVarTuple
+from typing import BinaryIO
 
 from relay import limits
 from relay.errors import Reason, RelayError
@@ -17,8 +17,6 @@ from relay.local.batches import Batch
 from relay.local.inlet import Inlet
 from relay.product import decode_name
 from relay.words import format_size
-
-_Arguments = TypeVarTuple("_Arguments")
 
 
 class Intake(Inlet):
@@ -73,7 +71,7 @@ class Intake(Inlet):
     def note_pause(self) -> None:
         pass
 
-    def _unless_broken(self, action: Callable[[*_Arguments], None], *arguments: *_Arguments) -> None:
+    def _unless_broken[*A](self, action: Callable[[*A], None], *arguments: *A) -> None:
         with self._lock:
             if not self._failure:
                 try:

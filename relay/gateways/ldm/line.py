@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from relay import limits
 from relay.gateways.ldm.client import open_body
@@ -23,7 +23,7 @@ from relay.subscriptions.subscription import Subscription
 _HEADER_BYTES = 1024
 _BUNDLE = 512
 
-Step: TypeAlias = tuple[Info, bytes | None]
+type Step = tuple[Info, bytes | None]
 """A product, and the signature of the one that the LDM offered before it."""
 
 

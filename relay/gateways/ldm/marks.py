@@ -25,7 +25,7 @@ class Mark(NamedTuple):
     idle_at: float = 0.0
     """When the feed was last known to have nothing more to bring."""
 
-    def after(self, info: Info, before: bytes | None, now: float, latency: float) -> "Mark":
+    def after(self, info: Info, before: bytes | None, now: float, latency: float) -> Mark:
         """Products come out of order, so those that follow may be older, by up to the `latency`."""
         return Mark(max(self.start, min(info.created, now) - latency), info.signature, before)
 
@@ -43,7 +43,7 @@ def load_marks(path: Path, report: Report = lambda *_: None) -> dict[str, Mark]:
             return marks
     except FileNotFoundError:
         return {}
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         pass
     set_aside(path)
     report(Reason.DAMAGED, f"{path} was damaged, so the last hour is asked for again", 1)

@@ -28,7 +28,7 @@ class Reporter(threading.Thread):
     def __init__(self, context: Context, entry: Rtstats) -> None:
         super().__init__(name="rtstats", daemon=True)
         self.standing = LdmStanding(entry.host, format_address(entry.host, entry.port), "rtstats")
-        self._context = context
+        self._gateway = context
         self._entry = entry
         self._since = time.time()
         self._statistics = Statistics()
@@ -38,7 +38,7 @@ class Reporter(threading.Thread):
         self._stopping.set()
 
     def run(self) -> None:
-        context, due = self._context, 0.0
+        context, due = self._gateway, 0.0
         cursor = Cursor(
             context.site, parse_subscription("*"), self._since, with_bodies=False, admits=context.exports
         )
@@ -66,7 +66,7 @@ class Reporter(threading.Thread):
 
     def _report(self) -> None:
         entry = self._entry
-        reports = self._statistics.reports(entry.hostname or self._context.setup.hostname, time.time())
+        reports = self._statistics.reports(entry.hostname or self._gateway.setup.hostname, time.time())
         try:
             with delivering(entry.host, entry.port, ProductClass((Spec(EXP),))) as delivery:
                 for info, data in reports:

@@ -62,13 +62,13 @@ class Setup:
         return load_registry(self.home)
 
     @cached_property
-    def conf(self) -> "Conf":
+    def conf(self) -> Conf:
         from relay.gateways.ldm.conf.reading import load_conf
 
         return load_conf(self.conf_file, self.registry.port)
 
     @cached_property
-    def execs(self) -> "Execs":
+    def execs(self) -> Execs:
         from relay.gateways.ldm.conf.execs import sort_execs
 
         return sort_execs(self.conf.execs, self.home, self.registry)

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
@@ -26,7 +26,7 @@ _AS_WORD = bytes(
     each if re.fullmatch(rb"[a-z0-9_+-]", bytes([each])) else ord("_") for each in bytes(range(256)).lower()
 )
 
-_Made: TypeAlias = dict[tuple[bytes, ...], str]
+type _Made = dict[tuple[bytes, ...], str]
 """A rule's groups so far, by the feed's group and what was captured."""
 
 
@@ -40,7 +40,7 @@ class Rule(NamedTuple):
 
 class Sorter:
     def __init__(self, rules: list[Rule]) -> None:
-        self._rules = [(rule, _Made()) for rule in rules]
+        self._rules: list[tuple[Rule, _Made]] = [(rule, {}) for rule in rules]
         self._feed = lru_cache(limits.LDM_SORTED_FEEDS)(self._rules_for)
         self._made = 0
         self._warned = False

@@ -76,7 +76,7 @@ def _url(text: str) -> tuple[str, int, bool, str | None, str | None]:
         if url.scheme not in _PORTS or url.path.strip("/") or url.query or url.fragment:
             raise ValueError
         host, port = parse_address(format_address(url.hostname or "", url.port or _PORTS[url.scheme]))
-    except (ValueError, RelayError):
+    except ValueError, RelayError:
         raise RelayError(
             "This is not a broker's address. Write it like mqtts://broker.example.edu:8883, "
             "or with mqtt:// for a broker without TLS."

@@ -85,5 +85,5 @@ def mark_in(properties: bytes) -> Mark | None:
         return None
     try:
         return msgspec.json.decode(text, type=Mark)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None

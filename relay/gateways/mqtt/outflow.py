@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TypeAlias
 
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
@@ -19,7 +18,7 @@ from relay.reports import Report
 from relay.subscriptions.subscription import Subscription
 from relay.words import format_size
 
-Writer: TypeAlias = Callable[[Product], Iterable[Letter | None]]
+type Writer = Callable[[Product], Iterable[Letter | None]]
 """Gives a product's letters. During long work it gives None now and then, to let the broker be served."""
 
 _SETTLE_POLL = 0.05

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
 
 from relay import limits
 from relay.errors import RelayError
@@ -20,8 +19,6 @@ from relay.subscriptions.parsing import load_subscription
 from relay.subscriptions.patterns import Patterns, parse_patterns
 from relay.subscriptions.subscription import Subscription
 from relay.words import format_size
-
-T = TypeVar("T")
 
 _BROKER_EXAMPLES = {
     "url": '"mqtts://broker.example.edu:8883"',
@@ -121,7 +118,7 @@ class _Tables:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def each(self, heading: str, tables: list[Table], read: Callable[[Table], T]) -> tuple[T, ...]:
+    def each[T](self, heading: str, tables: list[Table], read: Callable[[Table], T]) -> tuple[T, ...]:
         results = []
         for table in tables:
             try:

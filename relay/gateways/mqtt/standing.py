@@ -50,7 +50,7 @@ class BridgeStanding(Standing):
         with suppress(BlockingIOError):
             self._rope.send(b"!")
 
-    def wait(self, waiter: "select.poll", timeout: float) -> None:
+    def wait(self, waiter: select.poll, timeout: float) -> None:
         waiter.register(self._bell, select.POLLIN)
         if self._bell.fileno() in dict(waiter.poll(timeout * 1000)):
             self._bell.recv(4096)

@@ -88,7 +88,7 @@ def read_label(lines: Sequence[bytes]) -> bytes:
         if int(versions[0]) > VERSION:
             raise Refusal(Reason.VERSION, "it was written by a newer relay; upgrade this one")
         return a2b_base64(b"".join(texts), strict_mode=True)
-    except (ValueError, Base64Error):
+    except ValueError, Base64Error:
         raise Refusal(Reason.MALFORMED, "its label is damaged") from None
 
 

@@ -75,7 +75,7 @@ class Feeder:
             refusal = errors.exceptions[0]
             assert isinstance(refusal, Refusal)
             ending = "refused" if refusal.reason is Reason.NO_RIGHT else "down", refusal.detail
-        except* (trio.BrokenResourceError, ConnectionError):
+        except* trio.BrokenResourceError, ConnectionError:
             pass
         return ending
 

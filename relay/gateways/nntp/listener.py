@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_network
-from typing import TypeAlias
 
 import trio
 
@@ -26,7 +25,7 @@ from relay.peer.lobby import Lobby
 from relay.reports import Report
 from relay.words import format_address, plain_address
 
-Address: TypeAlias = IPv4Address | IPv6Address
+type Address = IPv4Address | IPv6Address
 
 _BURST_BYTES = 256 * limits.KIB
 _BURST_PIECES = 512
@@ -102,7 +101,7 @@ class Listener:
                 if (peer := connection.fed_as) and all(each.fed_as != peer for each in self.connections):
                     self.standing(peer).become("down", "it has closed its connections")
 
-    def _objection(self, new: "_Connection") -> Refusal | None:
+    def _objection(self, new: _Connection) -> Refusal | None:
         if not (new.peers or self.setup.newsreaders.text or new.is_own_user):
             return Refusal(Reason.STRANGER, "this caller may neither feed nor read here")
         by_address = Counter(each.address for each in self.connections)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from relay import limits
 from relay.errors import Reason, Refusal
@@ -21,9 +21,6 @@ class Offer(Protocol):
     def head(self) -> bytes: ...
 
     def body(self) -> bytes: ...
-
-
-T = TypeVar("T", bound=Offer)
 
 
 class Outcome(Enum):
@@ -46,7 +43,7 @@ _ANSWERS: dict[bytes, dict[bytes, Outcome | _Step]] = {
 }
 
 
-class Offering(Generic[T]):
+class Offering[T: Offer]:
     def __init__(self, peer: Peer, settle: Callable[[T, Outcome, str], None]) -> None:
         """`settle` is told of each offer once, when its fate is final, with the peer's words."""
         self.is_open = False

@@ -36,7 +36,7 @@ class Draft(NamedTuple):
     date: bytes
     estimate: int
     """About how many bytes it has."""
-    shipment: "Shipment"
+    shipment: Shipment
     label: Label
     packed: bytes
     piece: int | None = None

@@ -105,7 +105,7 @@ class Reading:
             raise _No(503, b"No such list is kept")
         try:
             wanted = Patterns(split_patterns((_only(arguments[1:]) if arguments[1:] else b"*").decode()))
-        except (RelayError, UnicodeError):
+        except RelayError, UnicodeError:
             raise _No(*_BAD_SYNTAX) from None
         return _block(
             215, b"Groups", (line_of(each).encode() for each in self._groups() if each.name in wanted)

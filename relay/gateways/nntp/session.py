@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from hmac import compare_digest
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from relay import limits
 from relay.errors import Reason, Refusal
@@ -29,7 +29,7 @@ class Arrival(NamedTuple):
     text: bytes | Refusal
 
 
-Step: TypeAlias = bytes | Iterable[bytes] | Arrival
+type Step = bytes | Iterable[bytes] | Arrival
 """An answer, one that is worked out as it is sent, or an article to be judged and answered."""
 
 

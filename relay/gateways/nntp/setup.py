@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import TypeAlias
 
 from relay import limits
 from relay.errors import RelayError
@@ -37,7 +36,7 @@ EXAMPLES = {
     "streaming": "false",
 }
 
-Origin: TypeAlias = str | IPv4Network | IPv6Network
+type Origin = str | IPv4Network | IPv6Network
 """A host name, or a range of addresses."""
 
 

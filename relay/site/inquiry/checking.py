@@ -78,7 +78,7 @@ class Checker:
         if hasattr(setup, "check"):
             self._try(file, setup.check)
 
-    def _actions(self, setup: Setup, supply: "_Supply") -> None:
+    def _actions(self, setup: Setup, supply: _Supply) -> None:
         for file in dict.fromkeys(listing.file for listing in setup.listings):
             rules: list[Rule] = self._parse(file, parse_rules)
             self.rule_count += len(rules)

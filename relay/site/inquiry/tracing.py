@@ -50,7 +50,7 @@ class Trace(Struct, kw_only=True):
     held_in: str | None = None
     """queue, spool or archive."""
     sent_to: list[Delivery] = []
-    actions: "list[Deed] | None" = None
+    actions: list[Deed] | None = None
     """None if the site has no rules, or the product has left it."""
 
 

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import trio
 
@@ -27,8 +27,6 @@ from relay.trust.network import Network
 from relay.trust.passes import Pass
 from relay.words import parse_address
 
-M = TypeVar("M", bound=messages.Message)
-
 _PINGS = 3
 _PAGES_AHEAD = 2
 _FILLERS = [32 * limits.KIB << 2 * power for power in range(5)] + [16 * limits.MIB]
@@ -45,7 +43,7 @@ class Caller(NamedTuple):
     """Where else to try, if none of those answers."""
 
     @classmethod
-    def invited(cls, invitation: Invitation) -> "Caller":
+    def invited(cls, invitation: Invitation) -> Caller:
         key = Key()
         network = Network(key, invitation.accept(key))
         return cls(network, parse_subscription("*"), invitation.addresses)
@@ -132,12 +130,12 @@ class Visit:
             raise Refusal(Reason.MALFORMED, f"it sent {type(message).__name__} out of turn")
         return message
 
-    async def _await(self, kind: type[M]) -> M:
+    async def _await[M: messages.Message](self, kind: type[M]) -> M:
         while not isinstance(message := await self._next(), kind):
             pass
         return message
 
-    async def _ask(self, request: messages.Message, kind: type[M]) -> M:
+    async def _ask[M: messages.Message](self, request: messages.Message, kind: type[M]) -> M:
         await self._send(request)
         return await self._await(kind)
 

@@ -4,14 +4,11 @@ import heapq
 import time
 from collections.abc import Iterator
 from math import inf
-from typing import Generic, TypeVar
 
 from relay import limits
 
-T = TypeVar("T")
 
-
-class Agenda(Generic[T]):
+class Agenda[T]:
     """A note and a time for each file. When it is full it drops the newest, which a scan finds again."""
 
     def __init__(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from relay import limits
+from relay.linux import libc
 
 _MODIFY, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
 _MOVE_SELF, _OVERFLOW, _IGNORED, _IS_DIRECTORY = 0x800, 0x4000, 0x8000, 0x4000_0000
@@ -16,7 +17,6 @@ _ONLY_DIRECTORY, _NOT_UNLINKED = 0x100_0000, 0x400_0000
 _WANTED = _MODIFY | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _MOVE_SELF
 _HEADER = struct.Struct("iIII")
 _BUFFER_BYTES = 16384 * (_HEADER.size + 256)  # All that the kernel queues by default.
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Sign(Enum):
@@ -56,7 +56,7 @@ class Events:
         self._root_watch = -1
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._poll = select.poll()
-        self._descriptor: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if enabled else -1
+        self._descriptor: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if enabled else -1
         if self._descriptor >= 0:
             self._poll.register(self._descriptor, select.POLLIN)
         elif enabled:
@@ -70,7 +70,7 @@ class Events:
         if self._descriptor < 0:
             return
         path, mask = os.fsencode(self._root + directory), _WANTED | _ONLY_DIRECTORY | _NOT_UNLINKED
-        if (watch := _libc.inotify_add_watch(self._descriptor, path, mask)) < 0:
+        if (watch := libc.inotify_add_watch(self._descriptor, path, mask)) < 0:
             self.exhausted |= ctypes.get_errno() == errno.ENOSPC
             return
         self._directories[watch] = directory
@@ -112,7 +112,7 @@ class Events:
 
     def _leave(self, moved: str) -> None:
         for watch in [watch for watch, path in self._directories.items() if path.startswith(moved)]:
-            _libc.inotify_rm_watch(self._descriptor, watch)
+            libc.inotify_rm_watch(self._descriptor, watch)
             del self._directories[watch]
         self.unclosed = {path: sign for path, sign in self.unclosed.items() if not path.startswith(moved)}
 

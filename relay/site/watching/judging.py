@@ -69,7 +69,7 @@ class Judge:
             if target := self._options.rules.target(path):
                 with OpenFile(self._root + path) as file:
                     self._offer(path, target, file, sign, wait)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             self._forget(path)
         except OSError as error:
             fix = ". Let this user read it" if isinstance(error, PermissionError) else ""

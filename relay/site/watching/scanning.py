@@ -87,7 +87,7 @@ class Scanner:
         for count, path in enumerate(self._ledger.paths(), 1):
             try:
                 os.lstat(self._root + path)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 self._ledger.note(path, None)
             except OSError:
                 pass  # It may well be there still.

@@ -76,11 +76,9 @@ def test_pywis_pubsub_validates_downloads_and_verifies(
         finally:
             client.kill()
     (tmp_path / "message").write_bytes(probe.expect(2)[0][1])
-    report = subprocess.check_output([pywis, "ets", "validate", "message"], text=True, **alone)
+    report = subprocess.check_output([pywis, "wnm", "ets", "validate", "message"], text=True, **alone)
     assert '"FAILED": 0' in report
-    assert "Valid message" in subprocess.check_output(
-        [pywis, "message", "verify", "message"], text=True, **alone
-    )
+    assert "Valid message" in subprocess.check_output([pywis, "wnm", "verify", "message"], text=True, **alone)
 
 
 def test_notifications_are_valid_and_come_back_once(site, mqtt_sandbox, broker, shared, topic, group):

@@ -161,7 +161,7 @@ def test_ihave_both_ways_in_small_pieces_and_a_crosspost(pair):
 
 def test_nntplib_reads_a_group(chain, tmp_path):
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        nntplib = pytest.importorskip("nntplib", reason="from Python 3.13, it needs standard-nntplib")
+        import nntplib
     near, expected = chain[0], products(chain[0], "wx.made")
     with nntplib.NNTP(*listening(near).split(":"), readermode=True) as reader:
         assert "wx.made" in [each.group for each in reader.list("wx.*")[1]]

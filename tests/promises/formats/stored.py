@@ -1,13 +1,12 @@
 """A site that was killed with something in each of its files, with a backup, a peer and a reader."""
 
 import json
-import os
 import select
 import signal
 import subprocess
 import time
 
-from relay import Publisher, subscribe
+from relay import Publisher, linux, subscribe
 from relay.demo.sandbox import wait_until
 from relay.gateways.ldm.marks import MARKS_FILE, load_marks
 from tests.cli.harness import invite, relay, rows, wait_for_link
@@ -72,7 +71,7 @@ def record(sandbox, archive):
         facts["articles"] = wait_until(lambda: client.block("LISTGROUP wx.text").decode(), "the numbers")
     wait_until(lambda: (hub.directory / "data/text").read_bytes().endswith(b"3\n"), "the rule to act")
     relay("watch", "-g", "wx.watched", "--once", directory / "watched", site=hub)
-    workers = [os.pidfd_open(each["pid"]) for each in hub.status()["workers"].values()]
+    workers = [linux.pidfd_open(each["pid"]) for each in hub.status()["workers"].values()]
     hub.stop(signal.SIGKILL)
     broker.stop(signal.SIGKILL)
     for worker in workers:

@@ -21,7 +21,7 @@ MEMBER = INVITATION.accept(MEMBER_KEY)
 
 def small_bundle():
     names, bodies = [b"first", b"caf\xe9"], [b"some text\r\n", b""]
-    digests = b"".join(map(content_digest, [b"wx.text"] * 2, names, bodies))
+    digests = b"".join(map(content_digest, [b"wx.text"] * 2, names, bodies, strict=True))
     attributes = {"ldm.feedtype": [8, "IDS|DDPLUS"], "note": [None, "text"]}
     columns = Columns("wx.text", names, list(map(len, bodies)), [NOW] * 2, digests, attributes=attributes)
     return Network(ROOT_KEY, ROOT).seal(columns, b"".join(bodies), 5, 2, NOW)

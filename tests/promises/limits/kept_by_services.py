@@ -45,7 +45,7 @@ from tests.promises.limits.small_site import new_site, publish
 
 def fire(names, groups):
     rules = RuleSet.parse("".join(f"ANY\t^{name}$\tNOOP\n" for name in NAMES))
-    assert all(rules.firings_of(map(product, names, groups)))
+    assert all(rules.firings_of(map(product, names, groups, strict=True)))
     return rules
 
 

@@ -47,7 +47,7 @@ def _read_xml(path: Path) -> ElementTree.Element:
         with path.open("rb") as file:
             content = file.read(limits.RULE_FILE_BYTES)
         root = ElementTree.fromstring(content.lstrip())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return ElementTree.Element("registry")
     except OSError as error:
         raise RelayError(f"Cannot read {path}: {error.strerror}. Check its rights.") from None

@@ -170,7 +170,7 @@ class Selection:
                 self._patterns.append((spec.feedtype, spec.regex()))
 
     @classmethod
-    def of_peer(cls, specs: tuple[Spec, ...]) -> "Selection":
+    def of_peer(cls, specs: tuple[Spec, ...]) -> Selection:
         """Raises Refusal unless every pattern can be matched as glibc would, in bounded time."""
         try:
             selection = cls(specs)

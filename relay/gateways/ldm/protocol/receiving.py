@@ -1,7 +1,7 @@
 """The end of a connection that is sent products, and its request for them."""
 
 import io
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from relay import limits
 from relay.errors import Reason, Refusal
@@ -21,7 +21,7 @@ from relay.gateways.ldm.protocol.messages import (
 from relay.gateways.ldm.protocol.rpc import Link, Reply, Sequel, Status
 from relay.product import Buffer
 
-Body: TypeAlias = bytes | BinaryIO
+type Body = bytes | BinaryIO
 """A product of over `limits.CHUNK_BYTES` is a file, which whoever is given it must close."""
 
 _HEREIS = int(Procedure.HEREIS)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from relay import limits
 from relay.gateways.ldm.protocol import xdr
@@ -36,10 +36,10 @@ class Reply(NamedTuple):
     result: xdr.Reader
 
 
-Sequel: TypeAlias = Callable[[Buffer, bool], None]
+type Sequel = Callable[[Buffer, bool], None]
 """Takes the next part of a long call, and whether it is the last."""
 
-Callee: TypeAlias = Callable[[int, int, int, xdr.Reader, bool], Sequel | None]
+type Callee = Callable[[int, int, int, xdr.Reader, bool], Sequel | None]
 """Takes a call's xid, version, procedure and arguments, and whether those are whole."""
 
 

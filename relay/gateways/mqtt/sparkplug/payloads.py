@@ -139,7 +139,7 @@ def value_of(holder: Any, kind: str) -> Any:
         return text(value)
     if field == "as_table":
         kinds = [TYPES.get(each, "") for each in value.types]
-        rows = [list(map(value_of, row.cells, kinds)) for row in value.rows]
+        rows = [list(map(value_of, row.cells, kinds, strict=False)) for row in value.rows]
         return {"columns": list(map(text, value.columns)), "rows": rows}
     if field == "as_bytes":
         return _array(value, kind) if kind in _ARRAY_CODES else base64.b64encode(value).decode()

@@ -38,7 +38,7 @@ def target_of(url: str, feed: Feed) -> Target:
         parts = urlsplit(url)
         host, port = (parts.hostname or "").rstrip("."), parts.port or WEB_PORTS[parts.scheme]
         host.encode("idna")
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise Refusal(Reason.MALFORMED, "its link is not an http or https address") from None
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     target = Target(parts.scheme, host, port, quote(path, safe="%/?&=:;,@!$'()*+[]"))

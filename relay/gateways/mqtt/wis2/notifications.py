@@ -108,7 +108,7 @@ class Content(msgspec.Struct):
                 return self.value.encode()
             data = base64.b64decode(self.value)
             return zlib.decompressobj(wbits=31).decompress(data, most + 1) if encoding == "gzip" else data
-        except (ValueError, zlib.error):
+        except ValueError, zlib.error:
             raise Refusal(Reason.DAMAGED, f"its content is not {self.encoding[:20]}") from None
 
 

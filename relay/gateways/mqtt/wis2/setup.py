@@ -130,7 +130,7 @@ def _host(text: str) -> Host:
             raise ValueError
         parse_address(format_address(name.removeprefix("*."), 1))
         return Host(name, url.port)
-    except (ValueError, RelayError):
+    except ValueError, RelayError:
         raise RelayError(
             "One of these is not a host. Write each like cache.example.int, *.example.org or "
             "data.example.org:8443, with no https:// and no path."
