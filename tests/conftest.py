@@ -1,3 +1,4 @@
+import signal
 from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,9 @@ pytest.register_assert_rewrite("tests.cli.harness")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 NUMBERS = count()
+
+# Started in the background, the tests and all that they start would ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
