@@ -2,7 +2,8 @@
 
 import base64
 import zlib
-from contextlib import suppress
+
+from blake3 import blake3
 
 from relay import limits
 from relay.codec import textsafe
@@ -101,7 +102,9 @@ def presence(packed):
 
 def text_safe(text):
     assert textsafe.decode_whole(b"".join(textsafe.encode([text]))) == text
-    by_lines = None
-    with suppress(DamagedError):
-        by_lines = b"".join(textsafe.decode([text[:50], text[50:]]))
-    assert textsafe.decode_whole(text) == by_lines
+    whole = textsafe.decode_whole(text)
+    try:
+        assert b"".join(textsafe.decode([text[:50], text[50:]])) == whole
+    except DamagedError:
+        # `decode_whole` may overlook damage between rows, if the data is still what was hashed.
+        assert text.split()[-1].decode() == blake3(whole).hexdigest(8)
