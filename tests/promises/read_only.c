@@ -30,6 +30,7 @@ static int refuses_open(int fd) {
 GUARD(ssize_t, write, (int fd, const void *data, size_t n), (fd, data, n), refuses_open(fd))
 GUARD(ssize_t, pwrite64, (int fd, const void *data, size_t n, off64_t at), (fd, data, n, at), refuses_open(fd))
 GUARD(ssize_t, writev, (int fd, const struct iovec *data, int n), (fd, data, n), refuses_open(fd))
+GUARD(ssize_t, pwritev64, (int fd, const struct iovec *data, int n, off64_t at), (fd, data, n, at), refuses_open(fd))
 GUARD(ssize_t, pwritev64v2, (int fd, const struct iovec *data, int n, off64_t at, int flags),
       (fd, data, n, at, flags), refuses_open(fd))
 GUARD(int, ftruncate64, (int fd, off64_t size), (fd, size), refuses_open(fd))
