@@ -15,7 +15,7 @@ test: .venv/installed
 
 torture: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[torture]'
-	$(TORTURE) $(if $(ONLY),-k '$(ONLY)',-n 3 -k 'not test_soak')
+	$(TORTURE) $(if $(ONLY),-k '$(ONLY)',-n 3 --dist worksteal -k 'not test_soak')
 	$(if $(ONLY),,$(TORTURE) tests/promises/test_soak.py)
 
 lint: .venv/installed

@@ -16,6 +16,8 @@ from relay.files import replacing
 from tests.conftest import checked_sandbox
 
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+# With its monotonic fix, a thread that waits for the GIL spins, and a reader is thirty times as slow.
+FAKING = "DONT_FAKE_MONOTONIC=1", "FORCE_MONOTONIC_FIX=0", "NO_CACHE=1", "DISABLE_SHM=1"
 UNSHARE = "unshare", "--map-root-user", "--net"
 
 
@@ -106,7 +108,7 @@ class Host:
         )
         self._clock_file, self.offset = self.directory / f"{name}.clock", 0
         self.step(hours=0)
-        faking = "DONT_FAKE_MONOTONIC=1", "NO_CACHE=1", "DISABLE_SHM=1", f"TIMESTAMP_FILE={self._clock_file}"
+        faking = *FAKING, f"TIMESTAMP_FILE={self._clock_file}"
         self.prefix = *namespace.enter, "env", f"LD_PRELOAD={FAKETIME}", *(f"FAKETIME_{x}" for x in faking)
 
     def step(self, hours):
