@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from relay import limits
+from relay.latch import Latch
 from relay.pqact.expiry import Expiry
 from relay.pqact.protection import Protection
 from relay.reports import log
@@ -67,17 +68,21 @@ def _expire(entry: os.DirEntry[str], path: str, expiries: list[Expiry], now: flo
 
 class Scourer:
     def __init__(self, expiries: Collection[Expiry], protection: Protection) -> None:
-        self._stopped = threading.Event()
-        if expiries:
-            threading.Thread(target=self._run, args=(expiries, protection), daemon=True).start()
-
-    def _run(self, expiries: Collection[Expiry], protection: Protection) -> None:
-        shortest = min(expiry.age or limits.DAY for expiry in expiries)
-        while True:
-            if deleted := scour(expiries, time.time(), protection):
-                log.info("expired %s", counted(deleted, "file"))
-            if self._stopped.wait(min(max(shortest / 10, _SHORTEST_INTERVAL), limits.SCOUR_INTERVAL)):
-                return
+        self._stopped = Latch() if expiries else None
+        if self._stopped:
+            arguments = expiries, protection, self._stopped
+            threading.Thread(target=_scour_until, args=arguments, daemon=True).start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        if self._stopped:
+            self._stopped.set()
+            self._stopped = None
+
+
+def _scour_until(expiries: Collection[Expiry], protection: Protection, stopped: Latch) -> None:
+    shortest = min(expiry.age or limits.DAY for expiry in expiries)
+    while True:
+        if deleted := scour(expiries, time.time(), protection):
+            log.info("expired %s", counted(deleted, "file"))
+        if stopped.wait(min(max(shortest / 10, _SHORTEST_INTERVAL), limits.SCOUR_INTERVAL)):
+            return

@@ -15,6 +15,7 @@ from relay.gateways.ldm.headers import info_of
 from relay.gateways.ldm.protocol.messages import ProductClass, Spec
 from relay.gateways.ldm.standing import LdmStanding
 from relay.gateways.ldm.statistics import Statistics
+from relay.latch import Latch
 from relay.local.cursor import Cursor
 from relay.reports import log
 from relay.subscriptions.feedtypes import EXP
@@ -32,7 +33,7 @@ class Reporter(threading.Thread):
         self._entry = entry
         self._since = time.time()
         self._statistics = Statistics()
-        self._stopping = threading.Event()
+        self._stopping = Latch()
 
     def stop(self) -> None:
         self._stopping.set()

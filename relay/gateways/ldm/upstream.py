@@ -16,6 +16,7 @@ from relay.gateways.ldm.protocol.receiving import Body, Receiver, Requester, Sin
 from relay.gateways.ldm.recent import Recent
 from relay.gateways.ldm.standing import LdmStanding
 from relay.gateways.ldm.switching import Score
+from relay.latch import Latch
 from relay.product import decode_name
 from relay.reports import Report, log
 from relay.words import format_address, format_time, printable
@@ -81,7 +82,7 @@ class Upstream(threading.Thread):
         self.primary = not family.members
         self.standing = LdmStanding(source.host, format_address(source.host, source.port), self._role())
         self.was_granted = False
-        self._stopping = threading.Event()
+        self._stopping = Latch()
         family.members = [*family.members, self]
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """Products on their way from a broker to the queue. A message is acknowledged once they are on disk."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from relay import limits
 from relay.errors import RelayError
+from relay.latch import Latch
 from relay.local import control
 from relay.local.batches import Batch
 from relay.local.content import load
@@ -79,7 +79,7 @@ class Inflow:
         self._storing_mids: list[int] = []
         self._storing: Future[None] | None = None
         self._thread = ThreadPoolExecutor(1)
-        self._closing = threading.Event()
+        self._closing = Latch()
 
     @property
     def is_full(self) -> bool:

@@ -1,6 +1,5 @@
 """Products on their way to a broker. A cursor's place is saved only behind what has been acknowledged."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,7 @@ from functools import partial
 from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.gateways.mqtt.connection import Connection, Letter
+from relay.latch import Latch
 from relay.local.cursor import Cursor
 from relay.local.worker import Worker
 from relay.product import Product
@@ -77,7 +77,7 @@ class Outflow:
         self._strikes = 0
         """How many connections in a row have ended with the same letter unanswered."""
         self._deferred = False
-        self._closing = threading.Event()
+        self._closing = Latch()
 
     def follow(
         self, name: str, subscription: Subscription, takes: Callable[[str], bool], write: Writer

@@ -1,6 +1,5 @@
 """The MQTT worker: a thread for each broker."""
 
-import threading
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from relay.errors import RelayError
 from relay.gateways.mqtt import setup
 from relay.gateways.mqtt.bridge import Bridge
 from relay.gateways.mqtt.standing import BridgeStanding
+from relay.latch import Latch
 from relay.local.worker import Worker
 from relay.queue.database import setting_aside_damage
 
@@ -19,7 +19,7 @@ _STATUS_INTERVAL = 0.1
 class _Runner:
     def __init__(self, worker: Worker, broker: setup.Broker, threads: ThreadPoolExecutor) -> None:
         self.standing = BridgeStanding(broker, worker.tally.report)
-        self.stopping = threading.Event()
+        self.stopping = Latch()
         self.ended: Future[None] = threads.submit(self._run, worker, broker)
 
     def _run(self, worker: Worker, broker: setup.Broker) -> None:
