@@ -1,6 +1,6 @@
 """How long a full 100 GB queue takes to reopen after a crash, with none of its files cached.
 
-The queue file is sparse. Its index and history are made up, and only its last few seconds are written.
+The queue file is sparse. Its index and history are made up, and only its two ends are written.
 """
 
 import multiprocessing
@@ -18,6 +18,7 @@ from relay.queue.entries import Entry
 from relay.queue.log import RING_FILE
 from relay.queue.ringfile import create_ring
 from relay.queue.shelf import Shelf
+from relay.queue.streams import Stream
 from relay.queue.writer import Queue
 from relay.trust.keys import Key
 from relay.trust.network import Network
@@ -29,11 +30,12 @@ STREAMS = 2_000
 BUNDLES_PER_CHECKPOINT = 600  # Five seconds of the whole IDD.
 
 _BUNDLE_BYTES = CAPACITY // BUNDLES
+_OLDEST = BUNDLES_PER_CHECKPOINT + 100  # Recovery checks the oldest that are not overwritten.
 _CAPACITY_OFFSET = 16
 
 
 def reopen(directory: Path, bundles: int) -> float:
-    """Seconds until the queue can be written again. It takes about 600 MB below `directory` meanwhile."""
+    """Seconds until the queue can be written again. It takes about 700 MB below `directory` meanwhile."""
     with TemporaryDirectory(dir=directory) as name:
         site = Path(name)
         writer = multiprocessing.get_context("spawn").Process(target=_fill_and_crash, args=(site, bundles))
@@ -47,7 +49,7 @@ def reopen(directory: Path, bundles: int) -> float:
         start = time.perf_counter()
         with closing(_open(site)) as queue:
             seconds = time.perf_counter() - start
-            assert queue.ring.ordinal == BUNDLES_PER_CHECKPOINT
+            assert queue.ring.ordinal == _OLDEST + BUNDLES_PER_CHECKPOINT
             assert queue.ids.history.count > limits.HISTORY_IDS
     return seconds
 
@@ -62,7 +64,18 @@ def _fill_and_crash(site: Path, bundles: int) -> None:
     network = Network(key, found_network(key, "origin", 0.0))
     shelf, own = Shelf(queue, network.id), network.own
     streams = [shelf.stream((own.site, f"idd.group{number}")) for number in range(STREAMS)]
-    for number, stream in enumerate(random.choices(streams, k=bundles)):
+
+    def commit_to(chosen: list[Stream]) -> None:
+        for stream in chosen:
+            group, body = stream.key[1], random.randbytes(_BUNDLE_BYTES)
+            digest = content_digest(group.encode(), b"name", body)
+            columns = Columns(group, [b"name"], [len(body)], [time.time()], digest)
+            bundle = network.seal(columns, body, stream.next, 0, time.time())
+            shelf.commit(Entry(bundle, network.id, own.site, own.stamp, [own.name]))
+
+    commit_to(streams[:_OLDEST])
+    made_up = random.choices(streams, k=bundles - _OLDEST)
+    for number, stream in enumerate(made_up, queue.ring.head // _BUNDLE_BYTES + 1):
         queue.index.add(network.id, stream, stream.next, stream.next + 1, number * _BUNDLE_BYTES)
         stream.seen.add(stream.next, stream.next + 1)
         stream.next += 1
@@ -76,12 +89,7 @@ def _fill_and_crash(site: Path, bundles: int) -> None:
             history.add(b"", random.randbytes(10_000 * ID_BYTES), bytes(10_000 * value_bytes))
     queue.ring.restart_at(CAPACITY, tail=0)
     queue.checkpoint()
-    for stream in streams[:BUNDLES_PER_CHECKPOINT]:
-        group, body = stream.key[1], random.randbytes(_BUNDLE_BYTES)
-        digest = content_digest(group.encode(), b"name", body)
-        columns = Columns(group, [b"name"], [len(body)], [time.time()], digest)
-        bundle = network.seal(columns, body, stream.next, 0, time.time())
-        shelf.commit(Entry(bundle, network.id, own.site, own.stamp, [own.name]))
+    commit_to(streams[:BUNDLES_PER_CHECKPOINT])
     os._exit(0)
 
 
