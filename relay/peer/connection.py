@@ -96,8 +96,15 @@ class Connection:
             return
         if not data:
             raise ConnectionResetError
-        self.tls.bio_write(data)
+        self._lend(data)
         self._is_all_received = len(data) < most
+
+    def _lend(self, data: bytes) -> None:
+        """OpenSSL must have taken all that it was lent before. `bio_write` would clear a buffer, and copy."""
+        self._lent = ffi.from_buffer(data)
+        source = lib.BIO_new_mem_buf(self._lent, len(data))
+        lib.BIO_set_mem_eof_return(source, -1)
+        lib.SSL_set_bio(self.tls._ssl, source, self.tls._from_ssl)
 
     def _decrypt(self, space: memoryview) -> int:
         ssl, start, size, filled = self.tls._ssl, ffi.from_buffer(space), len(space), 0

@@ -100,13 +100,13 @@ class AnswerFlow(Flow):
     """Answers to fetches, each made for the channel that it will go on."""
 
     def __init__(self) -> None:
-        self.due: deque[Callable[[int], Frame | None]] = deque()
+        self.due: list[Callable[[int], Frame | None]] = []
 
     def __bool__(self) -> bool:
         return bool(self.due)
 
     def next(self, channel: int) -> Frame | None:
-        return self.due.popleft()(channel)
+        return self.due.pop(0)(channel)
 
     def sent(self) -> None:
         pass

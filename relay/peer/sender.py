@@ -1,6 +1,5 @@
 """A site's feeds together: who subscribes to what, where each starts, and what is kept for them."""
 
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
@@ -34,7 +33,7 @@ class Sender:
         self._context = context
         self._host = Host(context)
         self._generation = 0
-        self._unanswered: dict[Link, deque[tuple[messages.Subscribe, float]]] = {}
+        self._unanswered: dict[Link, list[tuple[messages.Subscribe, float]]] = {}
         self._sifter = Sifter(context.clock)
         self._audiences: dict[str, tuple[int, dict[Feed, Terms]]] = {}
 
@@ -89,7 +88,7 @@ class Sender:
 
     def on_subscribe(self, link: Link, message: messages.Subscribe) -> None:
         """The link is told of nothing new until its turn comes, and then of all that it has missed."""
-        unanswered = self._unanswered.setdefault(link, deque())
+        unanswered = self._unanswered.setdefault(link, [])
         if len(unanswered) >= limits.WAITING_SUBSCRIPTIONS:
             detail = f"it has over {limits.WAITING_SUBSCRIPTIONS} subscriptions waiting to be answered"
             raise Refusal(Reason.OVER_LIMIT, detail)
@@ -98,7 +97,7 @@ class Sender:
         self._generation += 1
 
     def answer_subscription(self, link: Link) -> None:
-        message, asked_at = self._unanswered[link].popleft()
+        message, asked_at = self._unanswered[link].pop(0)
         if self._unanswered[link] or not link.subscription:
             self.feeds[link].open({}, latest=False)  # A later one has replaced it.
         else:

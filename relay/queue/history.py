@@ -23,6 +23,7 @@ from relay.queue.records import read_at
 _KEY_WORDS = 3  # Two for the key, and the link to the previous row.
 _BATCH_ROWS = 16_384
 _KEY = struct.Struct("=QQ")
+_LOW_BITS = 2**30 - 1  # They tell apart all rows that are remembered, in half the memory of a whole number.
 
 
 class HistoryFile:
@@ -79,22 +80,22 @@ class History(HistoryFile):
         self._value, self._row = struct.Struct(f"{value_bytes}s"), struct.Struct(f"=QQQ{value_bytes}s")
         self._table = memoryview(self._map).cast("Q")
         self._mask = (1 << (capacity // 4).bit_length()) - 1
-        buckets = mmap.mmap(-1, 8 * (self._mask + 1), flags=mmap.MAP_PRIVATE)
+        buckets = mmap.mmap(-1, 4 * (self._mask + 1), flags=mmap.MAP_PRIVATE)
         buckets.madvise(mmap.MADV_HUGEPAGE)
-        self._newest = memoryview(buckets).cast("Q")
+        self._newest = memoryview(buckets).cast("I")
         self._reserved = min(count + 1, self._rows)
         newest, mask = self._newest, self._mask
         for first, rows in self._batches(max(1, count + 1 - capacity), count + 1):
             for number, low in enumerate(array("Q", self._block(first, rows))[:: self._width], first):
-                newest[low & mask] = number
+                newest[low & mask] = number & _LOW_BITS
 
     def find(self, scope: bytes, keys: bytes) -> dict[int, bytes]:
         """The newest value of each key that is remembered, by its index among the keys."""
         found = {}
         table, newest, mask, rows, width = self._table, self._newest, self._mask, self._rows, self._width
-        forgotten = max(0, self.count - self._capacity)
+        count, forgotten = self.count, max(0, self.count - self._capacity)
         for index, (low, high) in enumerate(_KEY.iter_unpack(keys)):
-            number, probes = newest[low & mask], limits.HISTORY_PROBES
+            number, probes = count - (count - newest[low & mask] & _LOW_BITS), limits.HISTORY_PROBES
             while number > forgotten and probes:
                 at = number % rows * width
                 if table[at] == low and table[at + 1] == high ^ _salt(self._secret, scope):
@@ -118,8 +119,10 @@ class History(HistoryFile):
         number, rows = self.count, bytearray()
         pairs = zip(_KEY.iter_unpack(keys), self._value.iter_unpack(values), strict=True)
         for (low, high), (value,) in pairs:
-            rows += pack(low, high ^ salt, newest[low & mask], value)
-            newest[low & mask] = number = number + 1
+            bucket = low & mask
+            rows += pack(low, high ^ salt, number - (number - newest[bucket] & _LOW_BITS), value)
+            number += 1
+            newest[bucket] = number & _LOW_BITS
         offset = (self.count + 1) % self._rows * self._row_bytes
         while (room := len(self._map) - offset) < len(rows):
             write_at(self._descriptor, offset, rows[:room])

@@ -17,9 +17,9 @@ def expected(rows, scope, keys):
     return {index: newest[key] for index, key in enumerate(keys) if key in newest}
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_it_agrees_with_a_list_through_wrapping_and_reopening(tmp_path, seed):
-    random, rows, history = Random(seed), [], opened(tmp_path)
+@pytest.mark.parametrize(("seed", "earlier"), [(0, 0), (1, 0), (2, 2**30 - 500), (3, 2**32 - 500)])
+def test_it_agrees_with_a_list_through_wrapping_and_reopening(tmp_path, seed, earlier):
+    random, rows, history = Random(seed), [], opened(tmp_path, earlier)
     pool = [random.randbytes(16) for _ in range(400)]
     for _ in range(200):
         scope, keys = random.choice([b"a", b"b"]), random.choices(pool, k=random.randrange(30))
@@ -29,8 +29,8 @@ def test_it_agrees_with_a_list_through_wrapping_and_reopening(tmp_path, seed):
         rows += [(scope, *row) for row in zip(keys, values, strict=True)]
         if random.random() < 0.1:
             history.close()
-            history = opened(tmp_path, len(rows))
-    assert history.count == len(rows) > 8 * CAPACITY
+            history = opened(tmp_path, earlier + len(rows))
+    assert history.count - earlier == len(rows) > 8 * CAPACITY
     history.close()
 
 
