@@ -1,6 +1,5 @@
 """One relay and a crowd of connected readers, no two with the same subscription."""
 
-import ctypes
 import multiprocessing
 import os
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from benchmarks.systems.relay import Relay
 from benchmarks.workloads import GROUP, WANT, Copy, check, product_copies, uniform
 from relay.demo.sandbox import wait_until
 from relay.demo.workload import Arrival
+from relay.linux import libc
 
 _GROUPS = 50
 _READERS_PER_PROCESS = 50
@@ -50,7 +50,7 @@ def _read_in_threads(
 ) -> list[list[Copy]]:
     os.nice(10)  # They stand for other machines, and would leave the sender a thousandth of this one.
     # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
-    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     with ThreadPoolExecutor(len(readers)) as threads:
         return list(threads.map(partial(_read, invitation, arrivals), readers))
 

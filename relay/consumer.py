@@ -1,6 +1,5 @@
 """Iterating over a subscription, whether it comes from a site's queue or over the network."""
 
-import select
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO, Self
 
 from relay.errors import RelayError
 from relay.files import lock_file
+from relay.polling import wait_to_read
 from relay.product import Product
 from relay.versions import refuse_newer_files
 
@@ -98,10 +98,7 @@ class Products(_Products):
                 return product
             if self._close.alive:
                 descriptor, timeout = self._supply.idle()
-                waiter = select.poll()
-                if descriptor is not None:
-                    waiter.register(descriptor, select.POLLIN)
-                waiter.poll(timeout * 1000)
+                wait_to_read(descriptor, timeout=timeout)
         raise StopIteration
 
     def __enter__(self) -> Self:

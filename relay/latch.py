@@ -4,8 +4,9 @@ Conda's Python times a `threading.Event` by the wall clock, so a step back of ho
 """
 
 import os
-import select
 import weakref
+
+from relay.polling import wait_to_read
 
 
 class Latch:
@@ -22,6 +23,4 @@ class Latch:
         return self._is_set
 
     def wait(self, timeout: float) -> bool:
-        waiter = select.poll()
-        waiter.register(self._descriptor, select.POLLIN)
-        return bool(waiter.poll(timeout * 1000))
+        return wait_to_read(self._descriptor, timeout=timeout)

@@ -1,7 +1,6 @@
 """Throwaway sites, each with a real `relayd` process, on this machine."""
 
 import os
-import select
 import signal
 import socket
 import sys
@@ -16,6 +15,7 @@ from relay import limits, linux
 from relay.errors import RelayError
 from relay.local import control
 from relay.local.directory import Site
+from relay.polling import wait_to_read
 from relay.queue.log import Log
 from relay.site import setup
 from relay.site.config import editing_config
@@ -139,9 +139,7 @@ class LocalSite:
 
     def _forget_ended_orphans(self, patience: float) -> None:
         for orphan in self._orphans.copy():
-            waiter = select.poll()
-            waiter.register(orphan, select.POLLIN)
-            if waiter.poll(patience * 1000):
+            if wait_to_read(orphan, timeout=patience):
                 self._orphans.remove(orphan)
                 os.close(orphan)
 

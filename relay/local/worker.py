@@ -31,6 +31,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.local.cursor import Cursor
 from relay.local.directory import Site
+from relay.polling import wait_to_read
 from relay.process import prepare_process
 from relay.queue.entries import Entry
 from relay.reports import Tally, log
@@ -48,6 +49,7 @@ class Orders(NamedTuple):
     table: Table
     exportable: list[str]
     """The networks whose passes let this site export through gateways, in hex."""
+    is_shadow: bool = False
 
 
 class Worker:
@@ -74,6 +76,10 @@ class Worker:
     def table(self) -> Table:
         """Its table of `relay.toml`, as of the last reload."""
         return self._orders.table
+
+    @property
+    def is_at_a_shadow(self) -> bool:
+        return self._orders.is_shadow
 
     def may_export(self, entry: Entry) -> bool:
         return self.exports(entry.network)
@@ -106,11 +112,7 @@ class Worker:
         """Sleep until the descriptor is readable, or there is a reload or a stop."""
         if self.stopping or self._reloads != self._reloads_taken:
             return
-        waiter = select.poll()
-        for each in (self.wakeup, descriptor):
-            if each is not None:
-                waiter.register(each, select.POLLIN)
-        waiter.poll(timeout * 1000)
+        wait_to_read(self.wakeup, descriptor, timeout=timeout)
         self._clear_wakeup()
 
     def publish(self, status: dict[str, Any]) -> None:

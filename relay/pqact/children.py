@@ -21,13 +21,6 @@ from relay.words import format_ending
 _START_TIME = 18
 
 
-def wait_for(events: Iterable[tuple[int, int]], timeout: float) -> None:
-    waiter = select.poll()
-    for descriptor, event in events:
-        waiter.register(descriptor, event)
-    waiter.poll(timeout * 1000)
-
-
 def staged(pieces: Iterable[Buffer], size: int) -> IO[bytes]:
     """A file with no name for a child to read. Unlike a pipe, it is not cut short if this process dies."""
     try:

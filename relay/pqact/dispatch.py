@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from relay import limits
+from relay.polling import wait_for
 from relay.pqact.actions import ACTIONS, Store
 from relay.pqact.backlog import State
-from relay.pqact.children import wait_for
 from relay.pqact.jobs import Job
 from relay.pqact.lanes import FAILURES, Lane, Workshop
 from relay.pqact.ties import Ties

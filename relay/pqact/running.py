@@ -10,7 +10,7 @@ from relay import limits
 from relay.codec.bundle import Columns
 from relay.consumer import Supply
 from relay.errors import RelayError
-from relay.pqact.children import wait_for
+from relay.polling import wait_for
 from relay.pqact.engine import Engine
 from relay.pqact.setup import Setup
 from relay.product import Product
@@ -110,4 +110,4 @@ def _finish(engine: Engine, owner: Owner) -> None:
 
 def _wait(engine: Engine, longest: float, *readable: int | None) -> None:
     events, timeout = engine.waits(longest)
-    wait_for([*events, *((each, select.POLLIN) for each in readable if each is not None)], timeout)
+    wait_for([*events, *((each, select.POLLIN) for each in readable)], timeout)

@@ -1,12 +1,12 @@
 """Many readers in one process. Once each has had the product named `end`, it prints what they all got."""
 
-import ctypes
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 
 import relay
+from relay.linux import libc
 
 PR_SET_THP_DISABLE = 41
 
@@ -18,7 +18,7 @@ def read(invitation):
 
 if __name__ == "__main__":
     # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
-    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    libc.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
     count = int(sys.argv[2])
     with ThreadPoolExecutor(count) as threads:
         print(json.dumps(list(threads.map(read, [sys.argv[1]] * count))))

@@ -11,6 +11,7 @@ from relay import limits
 from relay.errors import Reason, Refusal
 from relay.gateways.ldm.protocol.rpc import Link
 from relay.gateways.ldm.protocol.sending import Sender
+from relay.polling import wait_for
 from relay.words import cause_of, format_duration
 
 _ANY_INPUT = select.POLLIN | select.POLLHUP | select.POLLERR
@@ -129,11 +130,8 @@ class Connection:
             self.converse(until=lambda: not sender.is_waiting)
 
     def _poll(self, events: int, timeout: float, also: int | None = None) -> int:
-        waiter = select.poll()
-        waiter.register(self.socket, events)
-        if also is not None:
-            waiter.register(also, select.POLLIN)
-        return dict(waiter.poll(max(0.0, timeout) * 1000)).get(self.socket.fileno(), 0)
+        descriptor = self.socket.fileno()
+        return wait_for([(descriptor, events), (also, select.POLLIN)], timeout).get(descriptor, 0)
 
     def interrupt(self) -> None:
         """From any thread: make whatever its own thread is doing with it fail."""
