@@ -1,4 +1,4 @@
-"""Every ceiling, in one place."""
+"""Every ceiling that does not belong to one format."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -338,6 +338,7 @@ NNTP_ARTICLE_BYTES = 8 * MIB
 NNTP_HEADER_BYTES = 64 * KIB
 NNTP_LETTER_BYTES = 3 * MIB
 NNTP_PIECES = 256
+NNTP_CROSSPOSTS = 16  # An unsealed article becomes a product in each of its groups.
 NNTP_SKIPPED_AT_LEAST = 100_000  # Article numbers that a restored site passes over.
 NNTP_SKIPPED_AT_MOST = 100_000_000  # They end at 2**31.
 

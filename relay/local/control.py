@@ -149,6 +149,10 @@ class Failed(Record, tag="failed"):
     reason: Reason | None = None
 
     @property
+    def detail(self) -> str:
+        return self.message.removesuffix(f" ({self.reason}).")
+
+    @property
     def final_reason(self) -> Reason | None:
         """Why products were refused, if waiting would not help."""
         return self.reason if self.reason in (Reason.NO_RIGHT, Reason.TOO_BIG) else None

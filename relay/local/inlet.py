@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, Self
 
 from relay import limits
 from relay.codec.bundle import id_at
-from relay.errors import RelayError
+from relay.errors import Reason, Refusal, RelayError
 from relay.local import content, control
 from relay.local.batches import Batch, Details
 from relay.local.content import Content
@@ -37,7 +37,6 @@ class Inlet:
     """Publishes through a site's daemon, and waits for it while it is not running."""
 
     _most_open = limits.OPEN_BATCHES
-    _is_relaying = False
 
     def __init__(
         self,
@@ -126,6 +125,10 @@ class Inlet:
         """The group above this one within which a key names one product, if there is one."""
         return ""
 
+    def _is_relaying(self) -> bool:
+        """Whether its products have another home, so that the spool need not keep them for peers."""
+        return False
+
     def _become_writer(self) -> Writer | None:
         return None
 
@@ -157,7 +160,7 @@ class Inlet:
             batch = None
         elif not batch and len(self._open) >= self._most_open:
             self._dispatch(self._open.pop(next(iter(self._open))))
-        batch = batch or Batch(group, self._network, self._scope_of(group), relayed=self._is_relaying)
+        batch = batch or Batch(group, self._network, self._scope_of(group), relayed=self._is_relaying())
         if isinstance(loaded, bytes):
             batch.add(encode_name(name), loaded, details)
             self._open[group] = batch
@@ -205,6 +208,13 @@ class Inlet:
             self._last = Receipt(product_id, batch.group, name, index in duplicates)
             if self._on_receipt:
                 self._on_receipt(self._last)
+
+
+class RefusableInlet(Inlet):
+    """Raises a Refusal, whose reason is `disk` if it is worth trying again."""
+
+    def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
+        raise Refusal(refusal.final_reason or Reason.DISK, refusal.detail)
 
 
 def _load(data: Content) -> bytes | BinaryIO:

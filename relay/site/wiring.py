@@ -22,7 +22,8 @@ def checked_config(site: Site, overrides: dict[str, Table]) -> Config:
 def jobs_of(config: Config, credentials: Credentials) -> list[Job]:
     def orders(name: str) -> Orders:
         # A shadow's page only answers those who ask. Its gateways could feed an upstream.
-        return Orders(config.tables[name], [] if config.shadow and name != "web" else exportable)
+        is_muted = config.shadow and name != "web"
+        return Orders(config.tables[name], [] if is_muted else exportable, config.shadow)
 
     exportable = [own.network.hex() for own in credentials.passes if own.may_export]
     jobs = [Job(name, SERVICES[name], orders(name)) for name in config.tables]

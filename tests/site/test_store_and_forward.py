@@ -39,7 +39,8 @@ def test_a_full_spool_fails_the_insert_and_keeps_what_was_acknowledged(sandbox, 
 
 
 class Gateway(Inlet):
-    _is_relaying = True
+    def _is_relaying(self):
+        return True
 
 
 def test_what_a_gateway_relays_is_not_held_up_by_an_absent_peer(sandbox):

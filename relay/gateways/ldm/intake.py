@@ -22,8 +22,6 @@ from relay.words import format_size
 class Intake(Inlet):
     """Any thread may use it. Once it has raised RelayError it `is_broken`, and raises that from then on."""
 
-    _is_relaying = True
-
     def __init__(self, context: Context) -> None:
         super().__init__(context.site.directory)
         self._most_open = self._courier.window = limits.LDM_OPEN_BATCHES
@@ -83,6 +81,9 @@ class Intake(Inlet):
 
     def _scope_of(self, group: str) -> str:
         return scope_of(group)
+
+    def _is_relaying(self) -> bool:
+        return True
 
     def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
         if reason := refusal.final_reason:

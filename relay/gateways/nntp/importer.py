@@ -35,11 +35,11 @@ class _Opened(NamedTuple):
 
 
 class Importer:
-    def __init__(self, site: Site, staging: Staging, report: Report) -> None:
+    def __init__(self, site: Site, staging: Staging, adopter: Adopter, report: Report) -> None:
         self._site = site
         self._staging = staging
         self._report = report
-        self._adopter = Adopter(site)
+        self._adopter = adopter
         self._delivery: Delivery | None = None
         self._barred: dict[bytes, Refusal] = {}
 

@@ -10,7 +10,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.product import parse_group
 from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
-from relay.subscriptions.patterns import Patterns, example, parse_patterns
+from relay.subscriptions.patterns import Patterns, parse_patterns, parse_selection
 from relay.words import format_size, parse_address, parse_duration
 
 NEWS_PORT = 119
@@ -167,10 +167,7 @@ def _origin(text: str) -> Origin:
 
 
 def _groups(text: str) -> Patterns:
-    groups = parse_patterns(text)
-    if groups.text and example((groups,)) is None:
-        raise RelayError(f"{text!r} selects nothing. Put exclusions last, like '*,!wx.radar.*'.")
-    return groups
+    return parse_selection(text) if (groups := parse_patterns(text)).text else groups
 
 
 def _path_name(text: str) -> str:

@@ -5,31 +5,33 @@ from contextlib import suppress
 from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
 
 from relay import limits
 from relay.codec import textsafe
 from relay.errors import DamagedError, Reason, Refusal, RelayError
 from relay.gateways.nntp.articles import Article
 from relay.gateways.nntp.session import Arrival
-from relay.local.directory import Site
-from relay.local.inlet import Inlet
+from relay.local.inlet import RefusableInlet
+from relay.local.worker import Worker
 from relay.product import parse_group
 from relay.subscriptions.patterns import Patterns
 
 PATH_ATTRIBUTE = "news-path"
 
-_MOST_GROUPS = 16
-_FINAL = (Reason.NO_RIGHT, Reason.TOO_BIG, Reason.REVOKED, Reason.EXPIRED)
+
+class _Inlet(RefusableInlet):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.site.directory)
+        self._worker = worker
+
+    def _is_relaying(self) -> bool:
+        """A shadow takes only such products. Elsewhere they must be spooled, as no one sends them again."""
+        return self._worker.is_at_a_shadow
 
 
 class Adopter:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-
-    @cached_property
-    def _inlet(self) -> Inlet:
-        return Inlet(self._site.directory)
+    def __init__(self, worker: Worker) -> None:
+        self._inlet = _Inlet(worker)
 
     def publish(self, arrival: Arrival, article: Article, allowed: Patterns) -> None:
         peer = arrival.peer
@@ -37,6 +39,9 @@ class Adopter:
         if not groups:
             where = article.text(b"newsgroups")[:200]
             raise Refusal(Reason.NO_RIGHT, f"it has no seal, and that peer is not trusted for {where!r}")
+        if len(groups) > limits.NNTP_CROSSPOSTS:
+            detail = f"it is posted to {len(groups)} trusted groups; the limit is {limits.NNTP_CROSSPOSTS}"
+            raise Refusal(Reason.OVER_LIMIT, detail)
         if b"control" in article.headers:
             raise Refusal(Reason.NO_RIGHT, "it is a control message")
         data, name, created = _content(article.body), _subject(article), _date(article)
@@ -47,15 +52,17 @@ class Adopter:
         }
         attributes = {key: text[: limits.ATTRIBUTE_LENGTH] for key, text in texts.items()}
         refusals = []
-        for group in groups[:_MOST_GROUPS]:
+        for group in groups:
             try:
                 self._inlet.publish(
                     group, name, data, created=created, key=arrival.message_id, attributes=attributes
                 )
+            except Refusal as refusal:
+                if refusal.reason is Reason.DISK:
+                    raise
+                refusals.append(refusal)
             except RelayError as error:
-                if not (reason := next((each for each in _FINAL if str(error).endswith(f"({each}).")), None)):
-                    raise Refusal(Reason.DISK, str(error)) from None
-                refusals.append(Refusal(reason, str(error).removesuffix(f" ({reason}).")))
+                raise Refusal(Reason.DISK, str(error)) from None
         if refusals:
             raise refusals[0]
 

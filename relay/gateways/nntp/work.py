@@ -21,6 +21,7 @@ from relay.gateways.nntp.listener import Listener
 from relay.gateways.nntp.numbers import Numbers
 from relay.gateways.nntp.setup import Setup, parse
 from relay.gateways.nntp.staging import History, Staging
+from relay.gateways.nntp.unsealed import Adopter
 from relay.local.listening import Port
 from relay.local.worker import Worker
 from relay.queue.database import setting_aside_damage
@@ -47,7 +48,7 @@ async def _run(worker: Worker, note_opened: Callable[[], None]) -> None:
     exports = Exports(worker, lambda tag: staging.new_paths.get(tag) or history.path_of(tag))
     with closing(Numbers(worker.site, exports, worker.tally.report)) as numbers:
         note_opened()
-        importer = Importer(worker.site, staging, worker.tally.report)
+        importer = Importer(worker.site, staging, Adopter(worker), worker.tally.report)
         listener = Listener(_setup(worker), importer, history, Library(numbers, exports), worker.tally.report)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listener.deliver)

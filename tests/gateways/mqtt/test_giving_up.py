@@ -102,7 +102,8 @@ def test_a_spool_that_fills_midway_loses_and_repeats_nothing(sandbox, monkeypatc
 class Relaying(Inlet):
     """As when products come from a peer, a full spool does not refuse it."""
 
-    _is_relaying = True
+    def _is_relaying(self):
+        return True
 
 
 def test_a_full_spool_holds_up_only_what_comes_in(sandbox, broker, group, stem):

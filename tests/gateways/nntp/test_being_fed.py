@@ -114,6 +114,36 @@ def test_unsealed_articles_need_trust(pair):
     assert len(products(pair.far, "notes.campus,other")) == 1
 
 
+def test_an_article_for_too_many_groups_is_refused_whole(pair, group):
+    groups = [f"notes.{group}.g{number}" for number in range(17)]
+    with talking(pair.port) as client:
+        assert "the limit is 16" in client.ihave(unsealed("<1@far.test>", ",".join(groups)))
+        assert products(pair.far, f"notes.{group}.*") == []
+        assert client.take(unsealed("<2@far.test>", ",".join(groups[:16]))) == 239
+    assert [each.group for each in products(pair.far, f"notes.{group}.*")] == groups[:16]
+
+
+def trusting_site(sandbox, **settings):
+    site, peers = sandbox.site("trusting"), [{"address": "localhost", "trust": "*"}]
+    site.join(sandbox.site("origin").invite("trusting", publish="notes"), peers=[])
+    site.configure(nntp={"listen": sandbox.free_address(), "peers": peers}, **settings)
+    site.start()
+    return site
+
+
+def test_a_group_without_the_right_is_refused_for_good_and_the_others_are_served(sandbox):
+    with talking(listening(site := trusting_site(sandbox))) as client:
+        answer = client.ihave(unsealed("<1@far.test>", "other,notes"))
+    assert answer.startswith("437") and answer.count("no-right") == 1
+    assert [product.group for product in products(site, "notes,other")] == ["notes"]
+
+
+def test_a_shadow_takes_unsealed_articles(sandbox):
+    shadow = trusting_site(sandbox, shadow=True)
+    assert stream_to(listening(shadow), [unsealed("<1@far.test>", "notes", "kept")]) == [239]
+    assert [product.name for product in products(shadow, "notes")] == ["kept"]
+
+
 @pytest.mark.parametrize("subject", ["=?é?q?x?=", "=?a\0b?q?x?=", "=?hex?q?zz?=", "=?utf-8?b?x?=", ""])
 def test_no_subject_or_date_does_harm(pair, group, subject):
     article = unsealed("<1@far.test>", f"notes.{group}", subject, extra="Date: 1 Jan 2999 00:00 +0000\r\n")

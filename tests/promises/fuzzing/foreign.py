@@ -173,7 +173,7 @@ def article(raw):
     if letter := articles.letter_in(read.body):
         assert articles.letter_in(articles.body_of(letter)) == letter
         return
-    adopter = unsealed.Adopter(None)
+    adopter = object.__new__(unsealed.Adopter)
     adopter._inlet = SimpleNamespace(
         publish=lambda _, name, *rest, attributes, **more: pack([name, attributes])
     )

@@ -55,7 +55,7 @@ def admitted(directory):
     """The drafts that are taken while the daemon stores nothing. The peer is asked to keep the others."""
     drafts = [draft for each in offered(directory) for draft in each]
     fate = control.Fate(stored=False, complete=False, waiting=False, chunks=[], following=0)
-    importer, taken = Importer(Mock(), Staging(directory / "staging.db", Mock()), Mock()), []
+    importer, taken = Importer(Mock(), Staging(directory / "staging.db", Mock()), Mock(), Mock()), []
     with patch.object(Delivery, "ask", lambda _, requests: [fate for _ in requests]):
         for draft in drafts:
             arrival = Arrival(peer(accept="*"), draft.message_id, True, draft.head() + b"\r\n" + draft.body())

@@ -22,20 +22,13 @@ from relay.gateways.mqtt.state import State
 from relay.gateways.mqtt.wis2 import notifications
 from relay.gateways.mqtt.wis2.fetching import Fetch, check_size, target_of
 from relay.gateways.mqtt.wis2.setup import Feed
-from relay.local import control
-from relay.local.batches import Batch
 from relay.local.directory import Site
-from relay.local.inlet import Inlet
+from relay.local.inlet import RefusableInlet
 from relay.reports import Report
 
 _INLINE = ""
 _LOOK_INTERVAL = 0.25
 _WORTH_RETRYING = (Reason.GAP, Reason.DAMAGED, Reason.DISK)
-
-
-class _Inlet(Inlet):
-    def _excuses(self, batch: Batch, refusal: control.Failed) -> bool:
-        raise Refusal(refusal.final_reason or Reason.DISK, refusal.message)
 
 
 class _Job(msgspec.Struct):
@@ -181,7 +174,7 @@ class Downloads:
     def _fetch_and_publish(self, fetch: Fetch, job: _Job) -> None:
         with TemporaryFile(dir=self._site.directory / "mqtt") as file:
             fetch.write_to(file)
-            with _Inlet(self._site.directory, network=self._broker.network) as inlet:
+            with RefusableInlet(self._site.directory, network=self._broker.network) as inlet:
                 inlet.publish(
                     job.group,
                     job.notification.properties.data_id,
