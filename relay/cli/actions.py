@@ -167,8 +167,11 @@ def replay(patterns: str, since: float, until: float | None, files: tuple[Path, 
 
     start_logging(verbose=False)
     site, subscription = Site.existing(), load_subscription(patterns)
-    if not (setup := Setup.of(files, Path.cwd()) if files else load_config(site).setups.get("actions")):
+    config = None if files else load_config(site)
+    if not (setup := config.setups.get("actions") if config else Setup.of(files, Path.cwd())):
         raise RelayError(f"{site.config_file} names no rules. Give --pqact FILE.")
+    if config and config.shadow:
+        setup = setup.share(leader_only=False)
     check_period(since, until)
     signals = Signals()
     with (

@@ -35,3 +35,13 @@ def test_a_shadow_takes_a_feed_and_sends_nothing_back(hub, sandbox, group):
     wait_until(lambda: len(held(hub, group)) == 3, "a product from the former shadow")
     assert held(hub, group)[-1][1] == "real"
     assert "is in use" in relay("join", str(invitation), "--shadow", site=shadow, ok=False).said
+
+
+def test_a_replay_at_a_shadow_leaves_out_the_rules_of_a_leader(sandbox):
+    site = sandbox.site("shadow")
+    insert(site, "wx", "product", b"1")
+    for name in ("plain", "marked"):
+        (site.directory / name).write_text(f"ANY\t.\tFILE\t-close\t{name}\n")
+    site.configure(shadow=True, actions={"pqact": ["plain", "marked"], "leader_files": "marked"})
+    relay("pqact", "replay", "wx", "--since", "1h", site=site)
+    assert [path.name for path in (site.directory / "data").iterdir()] == ["plain"]
