@@ -7,7 +7,7 @@ from typing import NamedTuple
 from relay import limits
 from relay.errors import RelayError
 from relay.settings import Fields, Mistake, Table, parsed, read_table, size_with_unit
-from relay.subscriptions.patterns import Patterns, example, parse_patterns
+from relay.subscriptions.patterns import Patterns, example, parse_selection
 from relay.words import format_size, parse_duration
 
 EXAMPLES = {"groups": '"wx.*,!wx.radar.*"', "max_age": '"30d"', "max_size": '"2TB"', "latest": '"plant.*"'}
@@ -30,7 +30,7 @@ class _Fields(Fields):
 
 def parse(table: Table, directory: Path) -> Policy:
     fields = read_table(table, _Fields, EXAMPLES)
-    latest = parsed("latest", _some_groups, fields.latest) if fields.latest else Patterns([])
+    latest = parsed("latest", parse_selection, fields.latest) if fields.latest else Patterns([])
     if fields.max_age is None and fields.max_size is None:
         if fields.groups or not fields.latest:
             raise Mistake(
@@ -38,7 +38,7 @@ def parse(table: Table, directory: Path) -> Policy:
             )
         fields.max_age = "1h"
     groups = parsed(
-        "groups", _some_groups, (fields.latest or "*") if fields.groups is None else fields.groups
+        "groups", parse_selection, (fields.latest or "*") if fields.groups is None else fields.groups
     )
     if stray := example((latest,), outside=(groups,)):
         raise Mistake(
@@ -50,12 +50,6 @@ def parse(table: Table, directory: Path) -> Policy:
         None if fields.max_size is None else parsed("max_size", _size, fields.max_size),
         latest,
     )
-
-
-def _some_groups(text: str) -> Patterns:
-    if example((groups := parse_patterns(text),)) is None:
-        raise RelayError(f"{text!r} selects nothing. Put exclusions last, like '*,!wx.radar.*'.")
-    return groups
 
 
 def _age(text: str) -> float:

@@ -22,7 +22,7 @@ class Toned(NamedTuple):
     """A key of COLOURS."""
 
 
-Cell = str | Toned
+type Cell = str | Toned
 
 
 def paint(text: str, tone: str | None = None, *, bold: bool = False) -> str:

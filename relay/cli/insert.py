@@ -80,7 +80,10 @@ def insert(
                 else:
                     put(group, own_name if name is None else name, content)
             except (FileNotFoundError, PermissionError) as error:
-                if not isinstance(content, os.PathLike) or os.fspath(error.filename) != os.fspath(content):
+                if not isinstance(content, os.PathLike) or error.filename not in (
+                    content,
+                    os.fspath(content),
+                ):
                     raise
                 failures.append(error)
     networks = f" in {' and '.join(publisher.networks)}" * bool(publisher.networks)

@@ -250,18 +250,15 @@ def _some_feed(text: str) -> int:
 
 def _setup(site: Site) -> Setup:
     """The `[ldm]` table alone. Loading the whole config would double the time that pqinsert takes."""
-    import tomllib
-
     from relay.gateways.ldm.setup import parse
+    from relay.settings import Mistake
+    from relay.site.config_text import parse_toml
     from relay.typed import read_typed
 
     try:
         text = read_typed(site.config_file, limits.CONFIG_BYTES) if site.config_file.exists() else ""
-        tables = {name.lower(): table for name, table in tomllib.loads(text).items()}
-        return parse(
-            {key.lower(): value for key, value in dict(tables.get("ldm", {})).items()}, site.directory
-        )
-    except (ValueError, TypeError, RelayError) as error:
+        return parse(dict(parse_toml(text, site.config_file).get("ldm", {})), site.directory)
+    except (ValueError, TypeError, Mistake) as error:
         raise RelayError(f"{site.config_file}: {str(error).rstrip('.')}. See `relay check`.") from None
 
 

@@ -22,7 +22,7 @@ def _which_product(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in (
         click.option("--at", type=TIME, help="With --name: the newest that was created by this time."),
         click.option("-n", "--name", help="The newest product of this name."),
-        click.option("-g", "--group", help="With --name: the group to look in."),
+        click.option("-g", "--group", help="The group to look in, which --name needs."),
         click.argument("product_id", metavar="[ID]", required=False),
     ):
         command = parameter(command)
@@ -42,7 +42,7 @@ def cat(product_id: str | None, group: str | None, name: str | None, at: float |
     """
     start_logging(verbose=False)
     query, log = api.query_for(product_id, group, name, at), whole_log(Site.existing().directory)
-    if not (product := log.product(query.id) if query.id else log.named(query)):
+    if not (product := log.product(query.id, query.group) if query.id else log.named(query)):
         raise RelayError(
             f"{product_id or repr(name)} is not in the queue or the archive. "
             "See `relay ls`, or ask peers with `relay fetch`."

@@ -8,7 +8,10 @@ from relay import limits
 from relay.errors import Reason
 from relay.insight.actions import action_problems
 from relay.insight.snapshot import LEVELS, Disk, Level, Network, Problem, Snapshot, Verdict
+from relay.subscriptions.subscription import NEAR_MISS
 from relay.words import counted, format_duration, format_size, format_time, listed, sentence
+
+WANT_FIX = "`relay groups` shows what there is. Correct `want` in relay.toml, and run `relay reload`."
 
 _MOST_OF_A_KIND = 5
 _HEADLINES = {
@@ -129,20 +132,19 @@ def clock_cause(offset: float, other: str) -> str:
 
 
 def _subscriptions(snapshot: Snapshot) -> Iterator[Problem]:
-    fix = "`relay groups` shows what there is. Correct `want` in relay.toml, and run `relay reload`."
     for network in snapshot.networks:
         upstreams = [peer for peer in snapshot.peers if peer.network == network.name and peer.dialled]
-        misses = {note for peer in upstreams for note in peer.notes if "selects nothing" in note}
-        yield from (Problem("warning", "subscription", note, fix) for note in sorted(misses))
+        misses = {note for peer in upstreams for note in peer.notes if NEAR_MISS in note}
+        yield from (Problem("warning", "subscription", note, WANT_FIX) for note in sorted(misses))
         waited = snapshot.time - min(
             (peer.since or snapshot.time for peer in upstreams), default=snapshot.time
         )
         if network.forbidden:
             cause = f"This site's pass for {network.name} lets it read none of the groups that it wants."
-            yield Problem("warning", "subscription", cause, fix)
+            yield Problem("warning", "subscription", cause, WANT_FIX)
         elif network.unfed and not misses and waited > limits.ALARM_UNFED:
             cause = f"Nothing that this site wants has ever come from {network.name}."
-            yield Problem("warning", "subscription", cause, fix)
+            yield Problem("warning", "subscription", cause, WANT_FIX)
 
 
 def _storage(snapshot: Snapshot) -> Iterator[Problem]:

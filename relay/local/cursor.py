@@ -177,20 +177,9 @@ class Cursor(Supply):
         return False
 
     def _records(self) -> Iterator[Record]:
-        """A record is archived before the queue lets it go, so looking there first misses none."""
         self._scanned = self._log.ring.head
-        end = min(self._end, self._scanned)
-        for record in self._log.records(self._place.position, end):
-            if record.position > self._place.position:
-                self._report_gap(record)
-                yield from self._archived(record.position)
-            yield record
-        if self._place.position < end:
-            yield from self._archived(end)
-
-    def _archived(self, end: int) -> Iterator[Record]:
-        groups = self.subscription.groups
-        return self._log.archive.records(self._place.position, end, groups, self._with_bodies)
+        span = self._place.position, min(self._end, self._scanned)
+        return self._log.with_archived(*span, self.subscription.groups, self._with_bodies, self._report_gap)
 
     def _offer(self, record: Record, entry: Entry | None) -> bool:
         done = self._place.done if record.position == self._place.position else 0

@@ -10,7 +10,14 @@ from relay.peer.context import Context
 from relay.peer.link import Link
 from relay.peer.messages import State
 from relay.trust.keys import Purpose, is_signed, message_of
+from relay.trust.network import Network
 from relay.trust.passes import Chain
+
+
+def proof_for(network: Network, certificate_key: bytes, welcome: messages.Welcome) -> bytes:
+    if network.read(welcome.chain).key != certificate_key:
+        raise Refusal(Reason.IMPOSTOR, "the listener's certificate does not match its pass")
+    return network.key.sign(Purpose.LINK, network.id, certificate_key + welcome.challenge + network.own.id)
 
 
 class Handshake:
@@ -37,10 +44,8 @@ class Handshake:
 
     def on_welcome(self, link: Link, message: messages.Welcome) -> None:
         network = self._context.network
-        if network.read(message.chain).key != link.expects:
-            raise Refusal(Reason.IMPOSTOR, "the listener's certificate does not match its pass")
+        signed = proof_for(network, link.expects, message)
         self._identify(link, message.chain, message.instance)
-        signed = network.key.sign(Purpose.LINK, network.id, link.expects + message.challenge + network.own.id)
         link.state = State.PROVED
         link.send(messages.Proof(network.own.chain, signed, self._instance, self._is_site))
 

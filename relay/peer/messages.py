@@ -46,6 +46,10 @@ class Bye(Message, tag=1):
     reason: Annotated[str, Meta(max_length=40)]
     detail: Sentence
 
+    @property
+    def known_reason(self) -> Reason:
+        return next((each for each in Reason if each == self.reason), Reason.VERSION)
+
 
 class Welcome(Message, tag=2):
     chain: Chain

@@ -247,7 +247,7 @@ class Node:
         self._next_heartbeat(link)
 
     def _on_bye(self, link: Link, message: messages.Bye) -> None:
-        reason = next((each for each in Reason if each == message.reason), Reason.VERSION)
+        reason = message.known_reason
         problem = f"it says: {printable(message.detail)}"
         if reason not in _ORDINARY:
             self.context.report(reason, f"{link.label} ended the link, and {problem}", 1)

@@ -10,7 +10,7 @@ from relay import limits
 from relay.errors import RelayError
 from relay.pqact.rules import Action
 from relay.subscriptions.feedtypes import ANY, parse_feedtype
-from relay.subscriptions.patterns import Patterns, parse_patterns
+from relay.subscriptions.patterns import Patterns, parse_selection
 
 _BLANKS = " \t\r\f\v"
 _CLAUSE = r"stop|expire=[^\t ]*|except=[^\t]*"
@@ -54,10 +54,7 @@ def parse_selector(text: str) -> tuple[int, Patterns | None]:
                 f"{text[:80]!r} is not a feedtype. To select by group, write it like groups=wx.*"
             )
         return parse_feedtype(text), None
-    groups = parse_patterns(text.partition("=")[2])
-    if not any(pattern.wanted for pattern in groups.patterns):
-        raise RelayError(f"{text} selects nothing. Start with the groups to take, like groups=*,!wx.radar.*")
-    return ANY, groups
+    return ANY, parse_selection(text.partition("=")[2])
 
 
 def split_fields(entry: str) -> Fields:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from relay import limits
 from relay.codec.bundle import id_at
 from relay.errors import RelayError
-from relay.product import Buffer, Product, content_digest
+from relay.product import Buffer, Product
 from relay.queue.annex import Annex
 from relay.queue.damage import Suspicion, tell_writer
 from relay.queue.entries import Entry, Query
@@ -19,6 +19,7 @@ from relay.queue.records import Kind, Record
 from relay.queue.ring import Ring
 from relay.queue.spool import Spool
 from relay.ranges import ENDLESS
+from relay.subscriptions.patterns import Patterns
 
 RING_FILE = "queue"
 STATE_FILE = "state.db"
@@ -106,6 +107,27 @@ class Log:
                 return
             yield record
             position = record.end
+
+    def with_archived(
+        self,
+        position: int,
+        end: int,
+        groups: Patterns,
+        with_bodies: bool = False,
+        on_hole: Callable[[Record], None] = lambda _: None,
+    ) -> Iterator[Record]:
+        """`records`, with the archive's for some groups in the holes. `on_hole` is told what follows each.
+
+        A record is archived before the queue lets it go, so looking there first misses none.
+        """
+        for record in self.records(position, end):
+            if position < record.position:
+                on_hole(record)
+                yield from self.archive.records(position, record.position, groups, with_bodies)
+            yield record
+            position = record.end
+        if position < end:
+            yield from self.archive.records(position, end, groups, with_bodies)
 
     def position_at(self, moment: float) -> int:
         """Where to start reading for everything received at or after a time."""
@@ -195,11 +217,10 @@ class Log:
         if not bundle.header.whole or bundle.large:
             return True  # Its digest was checked when it arrived.
         whole = self.read(found.record.position)
-        body = Entry.load(whole).bundle.body(place) if whole else b""
-        return content_digest(bundle.group.encode(), bundle.columns.names[place], body) == bundle.id(place)
+        return bool(whole and Entry.load(whole).bundle.gives_its_id(place))
 
-    def product(self, product_id: bytes) -> Product | None:
-        return self._product(self.search(Query(product_id), self.positions_of(product_id)))
+    def product(self, product_id: bytes, group: str = "") -> Product | None:
+        return self._product(self.search(Query(product_id, group), self.positions_of(product_id)))
 
     def named(self, query: Query) -> Product | None:
         """The newest product of a name by a time. Only the writer has the ring's index, so this scans it."""

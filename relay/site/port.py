@@ -11,7 +11,7 @@ from relay.errors import RelayError
 from relay.local.ports import adopted, listen_on
 from relay.words import format_address
 
-Place = tuple[str, int] | None
+type Place = tuple[str, int] | None
 
 
 class Port:

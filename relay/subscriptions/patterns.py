@@ -149,6 +149,13 @@ def parse_patterns(text: str) -> Patterns:
     return Patterns(split_patterns(text))
 
 
+def parse_selection(text: str) -> Patterns:
+    """A list that is of no use unless it takes some group."""
+    if example((groups := parse_patterns(text),)) is None:
+        raise RelayError(f"{text!r} selects nothing. Put exclusions last, like '*,!wx.radar.*'.")
+    return groups
+
+
 def split_patterns(text: str) -> list[Pattern]:
     patterns = []
     for item in filter(None, map(str.strip, _ITEM.findall(text.lower()))):

@@ -7,6 +7,9 @@ from relay.codec.bundle import Columns
 from relay.subscriptions.patterns import Pattern, Patterns
 from relay.subscriptions.searching import Search
 
+NEAR_MISS = "selects nothing"
+"""These words mark a peer's note as a mistake in the subscription."""
+
 _NOTHING: frozenset[int] = frozenset()
 
 
@@ -86,6 +89,6 @@ class Subscription:
         for pattern, child in closed.parents(groups if closed.patterns else ()).items():
             if child not in self.groups:
                 yield (
-                    f"'{pattern}' selects nothing: there is no such group, only groups below it "
+                    f"'{pattern}' {NEAR_MISS}: there is no such group, only groups below it "
                     f"such as {child}. Write '{pattern}.*'."
                 )

@@ -104,7 +104,7 @@ async def find_page(holdings: Holdings, search: Search, caller: Caller) -> Page:
         high = min(high, search.cursor)
     elif search.cursor:
         low = max(low, search.cursor)
-    walk = _backwards if search.newest_first else _forwards
+    walk = _backwards if search.newest_first else Log.with_archived
     products: list[dict[str, Any]] = []
     room, turn_ends = limits.WEB_PAGE_BYTES, time.monotonic() + _TURN
     deadline = turn_ends + limits.WEB_SEARCH_TIME
@@ -140,23 +140,12 @@ def _matches(
     yield from zip(indexes, log.products(record, entry, indexes), strict=True)
 
 
-def _forwards(log: Log, start: int, end: int, groups: Patterns) -> Iterator[Record]:
-    """A record is archived before the queue lets it go, so looking there first misses none."""
-    for record in log.records(start, end):
-        if start < min(record.position, log.ring.tail):
-            yield from log.archive.records(start, record.position, groups, False)
-        yield record
-        start = record.end
-    if start < min(end, log.ring.tail):
-        yield from log.archive.records(start, end, groups, False)
-
-
 def _backwards(log: Log, start: int, end: int, groups: Patterns) -> Iterator[Record]:
     """Records lead only forwards, so this reads windows that are sized to hold a few hundred."""
     span = _FIRST_WINDOW
     while start < end:
         begin = max(start, end - span)
-        window = list(islice(_forwards(log, begin, end, groups), _WINDOW_RECORDS))
+        window = list(islice(log.with_archived(begin, end, groups), _WINDOW_RECORDS))
         if len(window) == _WINDOW_RECORDS:
             span = max(1, min((end - begin) // 2, (window[-1].position - window[0].position) // 2))
             continue

@@ -51,6 +51,7 @@ def test_options(action, options, args):
 ERRORS = {
     "NEXRAD4\ta\tFILE\tx": "Did you mean NEXRAD",
     "wx.*\ta\tFILE\tx": "groups=",
+    "groups=wx.a,!wx.*\ta\tFILE\tx": "selects nothing",
     "groups=!wx\ta\tFILE\tx": "selects nothing",
     "ANY\t(a\tFILE\tx": "never closed",
     "ANY\ta\tFIEL\tx": "Did you mean FILE",

@@ -39,6 +39,7 @@ def test_a_first_session_by_commands_alone(sandbox, tmp_path):
         [row] = wait_until(lambda: rows("ls", group, *other), "the product")  # noqa: B023
         assert row["id"] == receipt["id"]
         assert relay("cat", row["id"], *other).stdout == group.encode()
+        assert "is not in" in relay("cat", row["id"], "-g", "elsewhere", *other, ok=False).said
     assert re.search(rb"first +[\d.:]+ +site +up", relay("status", *second).stdout)
     assert "already running" in relay("daemon", *first, ok=False).said
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from relay import limits
 from relay.errors import RelayError
 from relay.insight.snapshot import LEVELS, Disk, Level, Peer, Problem, Snapshot
-from relay.insight.verdict import disk_problems, gateway_fix
+from relay.insight.verdict import WANT_FIX, disk_problems, gateway_fix
 from relay.insight.views import ask_view, read_members
 from relay.local.directory import Site
 from relay.site.config import Config, load_config, normal_address
@@ -143,16 +143,17 @@ def examine_link(peer: Peer) -> Iterator[Finding]:
 
 def examine_subscription(subject: str, caller: Caller, catalogue: Catalogue) -> Iterator[Finding]:
     names, subscription = sorted(catalogue.groups), caller.subscription
-    fix = "`relay groups` shows what there is. Correct `want` in relay.toml, and run `relay reload`."
     patterns = [each for each in subscription.groups.patterns if each.wanted] if names else []
     idle = [each.glob for each in patterns if not any(map(Patterns([each]).__contains__, names))]
     for glob in idle[:5]:
         words = f"'{glob}' matches none of the groups that {caller.network.name} offers this site."
-        yield Finding(subject, "subscription", "warning", words + _guess(glob, names), fix)
+        yield Finding(subject, "subscription", "warning", words + _guess(glob, names), WANT_FIX)
     if patterns and not idle:
         count = sum(name in subscription.groups for name in names)
         words = f"It takes {count:,} of the {len(names):,} groups on offer."
-        yield Finding(subject, "subscription", "ok" if count else "warning", words, None if count else fix)
+        yield Finding(
+            subject, "subscription", "ok" if count else "warning", words, None if count else WANT_FIX
+        )
 
 
 def _guess(glob: str, names: Sequence[str]) -> str:

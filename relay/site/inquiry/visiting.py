@@ -13,6 +13,7 @@ from relay import limits
 from relay.errors import Reason, Refusal, RelayError
 from relay.peer import messages
 from relay.peer.connection import BROKEN, Connection, explain
+from relay.peer.handshake import proof_for
 from relay.peer.messages import EXPECTED, Frame, Listed, State
 from relay.peer.presence import Member, read_member
 from relay.site.config import Config
@@ -22,7 +23,7 @@ from relay.subscriptions.patterns import Reach, parse_patterns
 from relay.subscriptions.subscription import Subscription
 from relay.trust.certificates import dialler_context, listener_key
 from relay.trust.invitations import Invitation
-from relay.trust.keys import Key, Purpose
+from relay.trust.keys import Key
 from relay.trust.network import Network
 from relay.trust.passes import Pass
 from relay.words import parse_address
@@ -106,13 +107,11 @@ class Visit:
         key = listener_key(self._connection.tls)
         welcome = await self._ask(messages.Hello(messages.VERSION, network.id), messages.Welcome)
         self.host = network.read(welcome.chain)
-        if self.host.key != key:
-            raise Refusal(Reason.IMPOSTOR, "its certificate does not match its pass")
+        signed = proof_for(network, key, welcome)
         if self.host.key == network.own.key:
             raise Refusal(Reason.REDUNDANT, "that is this site itself, or a copy of it")
         network.check_standing(self.host, time.time())
         self.step = "rights"
-        signed = network.key.sign(Purpose.LINK, network.id, key + welcome.challenge + network.own.id)
         visit = messages.Visit(network.own.chain, signed, welcome.challenge, is_site=False)
         self.terms = await self._ask(visit, messages.Admitted)
 
@@ -124,8 +123,7 @@ class Visit:
             self._frames.extend(await self._connection.receive(limits.FRAME_BYTES))
         message = self._frames.popleft().message
         if isinstance(message, messages.Bye):
-            reason = next((each for each in Reason if each == message.reason), Reason.VERSION)
-            raise Refusal(reason, message.detail)
+            raise Refusal(message.known_reason, message.detail)
         if type(message) not in EXPECTED[State.VISITING]:
             raise Refusal(Reason.MALFORMED, f"it sent {type(message).__name__} out of turn")
         return message
