@@ -33,7 +33,6 @@ ELSEWHERE = {
     "LDM_NEWCOMERS": "gateways/ldm/test_callers.py -k newcomers_are_limited",
     "LDM_RULE_GROUPS": "gateways/ldm/test_sorting.py -k endless_names",
     "MQTT_STRIKES": "gateways/mqtt/test_giving_up.py -k keeps_ending_connections",
-    "NNTP_CROSSPOSTS": "gateways/nntp/test_being_fed.py -k too_many_groups",
     "NNTP_STAGED_ARTICLES": "gateways/nntp/test_staging.py -k it_is_full",
     "NNTP_STAGED_BYTES": "gateways/nntp/test_staging.py -k it_is_full",
     "NNTP_UNVERIFIED_ARTICLES": "gateways/nntp/test_staging.py -k the_oldest",

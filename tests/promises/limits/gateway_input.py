@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from io import BytesIO
+from unittest.mock import Mock, patch
 
 from relay import limits
 from relay.codec.records import pack
@@ -17,9 +18,11 @@ from relay.gateways.mqtt.wis2.downloads import Downloads
 from relay.gateways.mqtt.wis2.fetching import Fetch
 from relay.gateways.nntp import letters
 from relay.gateways.nntp.articles import parse_article
+from relay.gateways.nntp.unsealed import Adopter
 from relay.gateways.nntp.wire import END, Splitter
 from relay.product import chunk_hash, content_digest
 from relay.subscriptions.feedtypes import EXP
+from relay.subscriptions.patterns import parse_patterns
 from tests.gateways.mqtt import web
 from tests.promises.limits.rows import ID, ceiling
 from tests.promises.limits.typed_input import wis2_broker
@@ -109,6 +112,16 @@ def nntp_article(size, _):
 @ceiling("NNTP_HEADER_BYTES", "headers")
 def nntp_headers(size, _):
     assert parse_article(b"A: ".ljust(size - 4, b"b") + b"\r\n\r\nbody").body == b"body"
+
+
+@ceiling("NNTP_CROSSPOSTS", "groups")
+def nntp_crossposts(size, _):
+    groups, everything = ",".join(f"g{number}" for number in range(size)), parse_patterns("*")
+    article = parse_article(f"Newsgroups: {groups}\r\n\r\nbody".encode())
+    arrival = Mock(message_id=b"<a@b>", **{"peer.trust": everything, "peer.name": "peer"})
+    with patch("relay.gateways.nntp.unsealed._Inlet") as inlet:
+        Adopter(Mock()).publish(arrival, article, everything)
+    assert inlet.return_value.publish.call_count == size
 
 
 @ceiling("NNTP_PIECES", "pieces")
