@@ -7,7 +7,6 @@ directly where pyOpenSSL would allocate and copy for each record.
 import os
 import select
 import socket
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from time import perf_counter
@@ -42,7 +41,7 @@ class Connection:
         (self.tls.set_connect_state if dialled else self.tls.set_accept_state)()
         self._reader = FrameReader(limits.HANDSHAKE_FRAME_BYTES)
         self._is_all_received = self._is_all_decrypted = False
-        self._unencrypted: deque[Buffer] = deque()
+        self._unencrypted: list[Buffer] = []
         self._unsent = memoryview(b"")
         self._turn_ends = self._writing_ends = 0.0
         self._room = select.poll()
@@ -144,7 +143,7 @@ class Connection:
     def _encrypt(self) -> memoryview:
         records, size = no_zero_allocator("char[]", _WRITE_BYTES + 2 * _PIECE_BYTES), 0
         while self._unencrypted and size < _WRITE_BYTES:
-            self.tls.send(self._unencrypted.popleft())
+            self.tls.send(self._unencrypted.pop(0))
             size += lib.BIO_read(self.tls._from_ssl, records + size, 2 * _PIECE_BYTES)
         return memoryview(ffi.buffer(records, size))
 

@@ -47,13 +47,13 @@ class Patterns:
         for index, pattern in enumerate(self.patterns):
             steps += *_steps(pattern.glob), _END
             self._index_of_end[len(steps)] = index
-        self._advancing = dict.fromkeys(ALPHABET, 0)
+        self._advancing: dict[str, int] = {}
         places = _places(steps)
         self._stars, self._ends = _mask(places.pop(_STAR, ())), _mask(places.pop(_END, ()))
         for step, bits in places.items():
             mask = _mask(bits)
             for character in step:
-                self._advancing[character] |= mask
+                self._advancing[character] = self._advancing.get(character, 0) | mask
         starts = (self._ends << 1 | 1) & ~(1 << len(steps))
         self.start = starts | (starts & self._stars) << 1
         self._decided: dict[str, int | None] = {}  # An lru_cache for each reader would be thrice as big.
