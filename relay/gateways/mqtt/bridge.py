@@ -219,11 +219,10 @@ class Bridge:
         self._standing.show(figures, problems)
 
     def _wait(self, waits: Iterable[tuple[int | None, float]]) -> None:
-        waiter, timeout = select.poll(), _TICK
+        watched, timeout = [], _TICK
         for descriptor, longest in waits:
             timeout = min(timeout, longest)
-            if descriptor is not None:
-                waiter.register(descriptor, select.POLLIN)
+            watched.append((descriptor, select.POLLIN))
         if self._connection and (descriptor := self._connection.descriptor) is not None:
             events = (
                 select.POLLIN * (not self._inflow.is_busy) | select.POLLOUT * self._connection.wants_write
@@ -231,5 +230,5 @@ class Bridge:
             if self._connection.has_unread and not self._inflow.is_busy:
                 timeout = 0.0
             if events:
-                waiter.register(descriptor, events)
-        self._standing.wait(waiter, timeout)
+                watched.append((descriptor, events))
+        self._standing.wait(watched, timeout)

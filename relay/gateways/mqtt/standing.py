@@ -8,6 +8,7 @@ from typing import Any
 from relay.errors import Reason
 from relay.gateways.mqtt.setup import Broker
 from relay.local.standing import Standing
+from relay.polling import wait_for
 from relay.reports import Report, log
 from relay.words import printable
 
@@ -50,7 +51,6 @@ class BridgeStanding(Standing):
         with suppress(BlockingIOError):
             self._rope.send(b"!")
 
-    def wait(self, waiter: select.poll, timeout: float) -> None:
-        waiter.register(self._bell, select.POLLIN)
-        if self._bell.fileno() in dict(waiter.poll(timeout * 1000)):
+    def wait(self, events: list[tuple[int | None, int]], timeout: float) -> None:
+        if (bell := self._bell.fileno()) in wait_for([*events, (bell, select.POLLIN)], timeout):
             self._bell.recv(4096)
