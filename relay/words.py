@@ -10,6 +10,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from relay.errors import RelayError, innermost
 
 DEFAULT_PORT = 7388
+NEAR_MISS = "selects nothing"
+"""These words mark a peer's note as a mistake in the subscription."""
 
 _QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]*)\s*")
 _BYTES = {"": 1, "b": 1} | {

@@ -8,8 +8,7 @@ from relay import limits
 from relay.errors import Reason
 from relay.insight.actions import action_problems
 from relay.insight.snapshot import LEVELS, Disk, Level, Network, Problem, Snapshot, Verdict
-from relay.subscriptions.subscription import NEAR_MISS
-from relay.words import counted, format_duration, format_size, format_time, listed, sentence
+from relay.words import NEAR_MISS, counted, format_duration, format_size, format_time, listed, sentence
 
 WANT_FIX = "`relay groups` shows what there is. Correct `want` in relay.toml, and run `relay reload`."
 

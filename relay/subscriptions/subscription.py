@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from relay.codec.bundle import Columns
 from relay.subscriptions.patterns import Pattern, Patterns
 from relay.subscriptions.searching import Search
-
-NEAR_MISS = "selects nothing"
-"""These words mark a peer's note as a mistake in the subscription."""
+from relay.words import NEAR_MISS
 
 _NOTHING: frozenset[int] = frozenset()
 
