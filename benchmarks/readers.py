@@ -49,7 +49,7 @@ def _read_in_threads(
     invitation: str, arrivals: Sequence[Arrival], readers: Sequence[int]
 ) -> list[list[Copy]]:
     os.nice(10)  # They stand for other machines, and would leave the sender a thousandth of this one.
-    # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
+    # Or the first product has the kernel clear a huge page for each reader, while the others wait.
     libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     with ThreadPoolExecutor(len(readers)) as threads:
         return list(threads.map(partial(_read, invitation, arrivals), readers))

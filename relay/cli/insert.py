@@ -80,10 +80,8 @@ def insert(
                 else:
                     put(group, own_name if name is None else name, content)
             except (FileNotFoundError, PermissionError) as error:
-                if not isinstance(content, os.PathLike) or error.filename not in (
-                    content,
-                    os.fspath(content),
-                ):
+                failed_file = os.fspath(error.filename or "")
+                if not isinstance(content, os.PathLike) or failed_file != os.fspath(content):
                     raise
                 failures.append(error)
     networks = f" in {' and '.join(publisher.networks)}" * bool(publisher.networks)

@@ -100,7 +100,7 @@ class Connection:
 
     def _lend(self, data: bytes) -> None:
         """OpenSSL must have taken all that it was lent before. `bio_write` would clear a buffer, and copy."""
-        self._lent = ffi.from_buffer(data)
+        self._lent = ffi.from_buffer(data)  # OpenSSL holds only its address.
         source = lib.BIO_new_mem_buf(self._lent, len(data))
         lib.BIO_set_mem_eof_return(source, -1)
         lib.SSL_set_bio(self.tls._ssl, source, self.tls._from_ssl)

@@ -17,7 +17,7 @@ def read(invitation):
 
 
 if __name__ == "__main__":
-    # Or the first product has the kernel clear 4 MB for each reader, while the others wait.
+    # Or the first product has the kernel clear a huge page for each reader, while the others wait.
     libc.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
     count = int(sys.argv[2])
     with ThreadPoolExecutor(count) as threads:
